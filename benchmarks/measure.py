@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from defend_wire.processes import module_command
+from defend_common.processes import module_command
 from road_task.learner import Weights, cores
 
 T = TypeVar("T")

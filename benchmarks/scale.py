@@ -13,7 +13,7 @@ import psutil
 import tomli_w
 
 from benchmarks.measure import Bench, Result, defend, options
-from defend_wire.processes import module_command
+from defend_common.processes import module_command
 from testbed.job import SimulatedJob
 from testbed.settings import SimulationSettings
 from testbed.simulation import simulate

@@ -11,7 +11,7 @@ from flwr.app import Context, Message
 
 from client.app import make_client_app
 from client.worker import sign_update
-from defend_wire.processes import LOOPBACK, free_address
+from defend_common.processes import LOOPBACK, free_address
 from pki.address import split_address
 from pki.certificates import subject_of
 from pki.client import PkiClient

@@ -12,8 +12,8 @@ from client.assignment import Assignment
 from client.link import SERVER, GaveUp, Link
 from client.node import NODE_KEY, run_node
 from client.settings import AgentSettings, VehicleSettings
-from defend_wire import processes
-from defend_wire.processes import Complaint, first, keep
+from defend_common import processes
+from defend_common.processes import Complaint, first, keep
 from pki import tls
 from pki.certificates import Role, subject_of
 from pki.client import PkiClient

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import grpc
 
+from defend_common.processes import Complaint
 from defend_wire import fleet_api
-from defend_wire.processes import Complaint
 from defend_wire.statements import File, Part, Plan
 from pki import tls
 from pki.certificates import Role

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.serialization import NoEncryption, PrivateFo
 from client.assignment import Assignment
 from client.forwarder import Forwarder
 from client.link import Link
-from defend_wire import processes
-from defend_wire.processes import LOOPBACK, child, first
+from defend_common import processes
+from defend_common.processes import LOOPBACK, child, first
 from pki import keys
 from pki.address import split_address
 from pki.certificates import YEAR, Role, Subject, self_signed

@@ -29,8 +29,8 @@ from threadpoolctl import threadpool_limits
 from client.app import Participant, make_client_app
 from client.assignment import Assignment
 from client.trainer import Trainer
+from defend_common.processes import as_child
 from defend_wire.codec import Weights
-from defend_wire.processes import as_child
 from defend_wire.statements import Statement
 from pki.certificates import Role
 from pki.errors import Refused

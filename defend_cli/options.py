@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from road_task.config import by_field, choices_of, kinds_of, read_toml, validate
+from defend_common.config import by_field, choices_of, kinds_of, read_toml, validate
 
 S = TypeVar("S", bound=BaseModel)
 _PLACEHOLDERS = {int: "N", float: "X", Path: "PATH"}

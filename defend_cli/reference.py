@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from defend_cli.main import COMMANDS, build_parser
 from defend_cli.options import default_of
-from road_task.config import MAX_BYTES, MAX_LINE, choices_of, kinds_of
+from defend_common.config import MAX_BYTES, MAX_LINE, choices_of, kinds_of
 
 _KINDS = {"int": "whole number", "float": "number", "bool": "true, false", "Path": "path"}
 _BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}

@@ -6,7 +6,7 @@ from typing import Protocol
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
-from defend_strategy.replies import BadReply
+from defend_strategy.loop.replies import BadReply
 from defend_strategy.weights import Weights
 
 

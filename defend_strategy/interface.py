@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from defend_common.errors import InputError
 from defend_strategy.ratings import Ratings
 from defend_strategy.weights import Weights
 
 
-class SetupError(ValueError):
+class SetupError(InputError):
     """A defence cannot work with what it was given. The message says what is required."""
 
 

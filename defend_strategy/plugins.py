@@ -1,12 +1,12 @@
 """Finding a class by name: one of a package's modules, or a user's own file."""
 
-import difflib
 import importlib
 import pkgutil
 import runpy
 from types import ModuleType
 from typing import Any
 
+from defend_common.spelling import did_you_mean
 from defend_strategy.interface import SetupError
 
 
@@ -26,9 +26,8 @@ def find(name: str, package: ModuleType, base: type, also: tuple[str, ...] = ())
     elif name in names(package):
         contents = vars(importlib.import_module(f"{package.__name__}.{name.replace('-', '_')}"))
     else:
-        near = difflib.get_close_matches(name.lower(), known, n=1)
-        hint = f"did you mean {near[0]!r}? " if near else ""
-        raise SetupError(f"unknown {kind} {name!r}; {hint}use {', '.join(known)} or a .py file")
+        hint = did_you_mean(name, known) or ";"
+        raise SetupError(f"unknown {kind} {name!r}{hint} use {', '.join(known)} or a .py file")
     found = [
         value
         for value in contents.values()

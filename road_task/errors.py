@@ -1,5 +1,7 @@
 """The error that this package raises for input it cannot use."""
 
+from defend_common.errors import InputError
 
-class TaskError(ValueError):
+
+class TaskError(InputError):
     """A data set, model or setting cannot be used. The message names the cause."""

@@ -1,6 +1,5 @@
 """The classifiers: any timm backbone, or a tiny CNN, under one linear output layer."""
 
-import difflib
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from defend_common.spelling import did_you_mean
 from road_task.errors import TaskError
 from road_task.learner import Weights
 from road_task.settings import TrainingSettings
@@ -85,10 +85,8 @@ def _timm_backbone(settings: TrainingSettings, source: str) -> nn.Module:
 
     name = TIMM_NAMES.get(settings.model, settings.model)
     if not timm.is_model(name):
-        near = difflib.get_close_matches(name, ["tiny_cnn", *TIMM_NAMES, *timm.list_models()], 1)
-        raise TaskError(
-            f"unknown model {name!r}" + (f"; did you mean {near[0]!r}?" if near else "")
-        )
+        hint = did_you_mean(name, ["tiny_cnn", *TIMM_NAMES, *timm.list_models()])
+        raise TaskError(f"unknown model {name!r}{hint}")
     try:
         config = timm.get_pretrained_cfg(name)
         options: dict = {"img_size": settings.side} if config and config.fixed_input_size else {}

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from threadpoolctl import threadpool_limits
 
 from defend_strategy.interface import Decision
-from defend_strategy.strategy import Defend
+from defend_strategy.loop.strategy import Defend
 from road_task.learner import weights_sha256
 from server.job import Job
 from server.progress import Progress

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from defend_common.errors import InputError
 from server.store import RunFolder
 
 FORMAT = 1
@@ -18,7 +19,7 @@ NAME = "audit.jsonl"
 Entry = dict[str, Any]
 
 
-class AuditError(ValueError):
+class AuditError(InputError):
     """The log is not what was signed."""
 
 

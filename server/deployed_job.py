@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from defend_strategy.channel import Channel
 from defend_strategy.interface import Decision
-from defend_strategy.strategy import Defend
+from defend_strategy.loop.strategy import Defend
 from defend_wire.statements import File, Plan
 from pki.certificates import Role
 from pki.crl import Crl, Standing

@@ -11,7 +11,7 @@ import numpy as np
 
 from defend_strategy.channel import Channel
 from defend_strategy.interface import Decision, Defence, Setup
-from defend_strategy.strategy import Defend
+from defend_strategy.loop.strategy import Defend
 from defend_strategy.validation import confusion, srec_asr
 from defend_strategy.weights import Weights
 from road_task.data.samples import Samples

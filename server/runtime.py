@@ -24,9 +24,9 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid.http_grid import HttpGrid
 
-from defend_strategy.rounds import TooFewClients
+from defend_common.processes import Complaint, as_child
+from defend_strategy.loop.rounds import TooFewClients
 from defend_wire.fleet_api import bundle
-from defend_wire.processes import Complaint, as_child
 from server.app import make_server_app
 from server.deployed_job import deployed_job
 from server.deployment import ServerSettings

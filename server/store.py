@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
+from defend_common.errors import InputError
 from defend_strategy.interface import State
 from defend_strategy.weights import Weights
 from server.files import PARTIAL, replacing, write_bytes, write_json
@@ -26,7 +27,7 @@ RELEASE = "release.safetensors"
 _LOCK = ".lock"
 
 
-class StoreError(ValueError):
+class StoreError(InputError):
     """A run folder cannot be used as asked."""
 
 

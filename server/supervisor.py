@@ -10,8 +10,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from defend_wire import processes
-from defend_wire.processes import child, first, keep
+from defend_common import processes
+from defend_common.processes import child, first, keep
 from pki.address import split_address
 from pki.certificates import Role
 from pki.holder import Holder

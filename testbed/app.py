@@ -10,8 +10,8 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from client.app import make_client_app
-from defend_strategy.replies import exchange
-from road_task.config import validate
+from defend_common.config import validate
+from defend_strategy.loop.replies import exchange
 from server.app import make_server_app
 from server.job import Job
 from testbed.job import SimulatedJob

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from defend_strategy.replies import exchange
-from defend_strategy.rounds import TooFewClients
+from defend_strategy.loop.replies import exchange
+from defend_strategy.loop.rounds import TooFewClients
 from defend_wire import records
 from server.channel import VehicleChannel
 from server.settings import RunSettings

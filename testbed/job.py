@@ -9,7 +9,7 @@ from typing import Any
 from defend_strategy import defences, plugins
 from defend_strategy.channel import Channel
 from defend_strategy.interface import Decision, Defence, Setup
-from defend_strategy.strategy import Defend
+from defend_strategy.loop.strategy import Defend
 from server.files import write_json
 from server.job import Job, samples_sha256
 from server.store import RunStore

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from defend_common.spelling import plain
 from defend_strategy import plugins
 from defend_wire.records import Instruction
 from road_task.data import rscd
 from road_task.data.load import load
-from road_task.data.names import class_number, plain
+from road_task.data.names import class_number
 from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.learner import Learner, Weights, make_learner

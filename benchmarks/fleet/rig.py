@@ -12,7 +12,7 @@ import psutil
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from defend_wire.processes import LOOPBACK, NOWHERE, child, free_address, module_command
+from defend_common.processes import LOOPBACK, NOWHERE, child, free_address, module_command
 from pki.address import split_address
 from pki.folder import Pki, PkiSettings
 from pki.holder import Holder

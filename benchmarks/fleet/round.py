@@ -18,8 +18,8 @@ from safetensors.numpy import save_file
 from client.agent import Agent
 from client.settings import AgentSettings
 from client.worker import work
+from defend_common.processes import LOOPBACK, NOWHERE, flower_command, free_address
 from defend_wire.codec import Weights
-from defend_wire.processes import LOOPBACK, NOWHERE, flower_command, free_address
 from pki.address import split_address
 from server.store import RunFolder
 

@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from defend_report.page import write_report
     from testbed.demo import demo
-    from testbed.report.page import write_report
 
     out = args.out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
     runs = {folder.path.name: folder for folder in demo(out)}

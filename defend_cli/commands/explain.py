@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from defend_cli.text import paragraph, table
 
 if TYPE_CHECKING:
-    from testbed.report.history import Vehicle
+    from defend_report.history import Vehicle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from testbed.report.history import History
-    from testbed.report.words import vehicle_story
+    from defend_report.history import History
+    from defend_report.words import vehicle_story
 
     vehicle = _find(args.vehicle, History(args.folder).vehicles)
     if args.json:
@@ -44,14 +44,16 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _find(wanted: str, vehicles: Mapping[str, "Vehicle"]) -> "Vehicle":
-    from road_task.config import nearest
-    from testbed.report.words import listing
+    from defend_common.spelling import did_you_mean
+    from defend_report.words import listing
 
     names = [wanted] if wanted in vehicles else [n for n in vehicles if n.startswith(wanted)]
     if len(names) > 1:
         raise ValueError(f"{wanted!r} could be any of {listing(list(map(repr, names)), 5)}")
     if not names:
-        raise ValueError(f"no vehicle {wanted!r} took part in this run{nearest(wanted, vehicles)}")
+        raise ValueError(
+            f"no vehicle {wanted!r} took part in this run{did_you_mean(wanted, vehicles)}"
+        )
     return vehicles[names[0]]
 
 

@@ -120,7 +120,7 @@ def _positive(text: str) -> float:
 
 
 def _create(args: argparse.Namespace) -> Pki:
-    from road_task.config import validate
+    from defend_common.config import validate
 
     values = {name: getattr(args, name) for name in ("port", "lifetime", "crl_lifetime")}
     hosts = {"hosts": args.host} if args.host else {}

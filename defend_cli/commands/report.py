@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from testbed.report.page import write_report
+    from defend_report.page import write_report
 
     to = args.to or (args.folders[0] if len(args.folders) == 1 else Path()) / "report.html"
     if to.suffix.lower() not in (".html", ".htm"):

@@ -14,7 +14,7 @@ def run(args: argparse.Namespace) -> None:
     settings = read_settings(args, ServerSettings)
     import prometheus_client  # noqa: F401  (a missing extra is reported here, and not by a child)
 
-    from defend_wire.processes import run_until_stopped
+    from defend_common.processes import run_until_stopped
     from server.supervisor import run_server
 
     run_until_stopped(run_server(settings))

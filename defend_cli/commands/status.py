@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from defend_cli.text import paragraph, table
 
 if TYPE_CHECKING:
-    from testbed.report.history import History
+    from defend_report.history import History
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from testbed.report.history import History
+    from defend_report.history import History
 
     history = History(args.folder)
     facts = _facts(history)
@@ -49,9 +49,9 @@ def _facts(run: "History") -> dict[str, Any]:
 
 
 def _text(run: "History", facts: dict[str, Any]) -> str:
+    from defend_report import words
+    from defend_report.history import METRICS
     from server.progress import duration
-    from testbed.report import words
-    from testbed.report.history import METRICS
 
     rows = [("Rounds", f"{facts['rounds']} of {facts['planned_rounds']}")]
     if facts["seconds_left"] is not None:

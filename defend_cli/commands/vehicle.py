@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings = read_settings(args, VehicleSettings)
     from client.agent import run_vehicle
-    from defend_wire.processes import run_until_stopped
+    from defend_common.processes import run_until_stopped
 
     run_until_stopped(run_vehicle(settings))

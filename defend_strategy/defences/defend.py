@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from defend_strategy import bounds, neurons, probes, signals, suspicion, validation
-from defend_strategy.evidence import Standings
-from defend_strategy.findings import Finding
+from defend_strategy import neurons, validation
+from defend_strategy.detector import bounds, probes, signals, suspicion
+from defend_strategy.detector.evidence import Standings
+from defend_strategy.detector.findings import Finding
+from defend_strategy.detector.repair import Ledger
 from defend_strategy.interface import Decision, Defence, Round, Status, Verdict
-from defend_strategy.repair import Ledger
 from defend_strategy.validation import Pair
 from defend_strategy.weights import Weights, step
 

@@ -11,8 +11,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from defend_common.spelling import plain
 from road_task.data.listing import SPLIT_NAMES, TEST, TRAIN, Listing, split_of
-from road_task.data.names import plain
 from road_task.data.sources import EXTENSIONS, Folder
 from road_task.errors import TaskError
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from defend_common.spelling import plain
 from road_task.data import rscd
 from road_task.data.label_file import read_label_file
 from road_task.data.listing import SPLIT_NAMES, Listing, split_of
-from road_task.data.names import plain
 from road_task.data.sources import Source, Tree, open_source
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from defend_common.spelling import plain
 from road_task.data import rscd
-from road_task.data.names import class_number, plain
+from road_task.data.names import class_number
 from road_task.data.sources import Source
 from road_task.errors import TaskError
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from defend_common.spelling import plain
 from road_task.data import rscd, synthetic
 from road_task.data.cache import MISSING
 from road_task.data.images import cache_key, cached_images
 from road_task.data.layout import find_images
 from road_task.data.listing import TEST, TRAIN, VALIDATION, Listing, choose_classes
-from road_task.data.names import class_number, plain
+from road_task.data.names import class_number
 from road_task.data.samples import DataSet, Labelled, Samples
 from road_task.data.splitting import complete_splits, draw
 from road_task.errors import TaskError

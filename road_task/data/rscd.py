@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from road_task.data.names import plain
+from defend_common.spelling import plain
 
 
 @dataclass(frozen=True)

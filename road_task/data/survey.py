@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from defend_common.spelling import plain
 from road_task.data import rscd
 from road_task.data.images import map_images, to_row
 from road_task.data.layout import find_images
 from road_task.data.listing import TEST, TRAIN, UNSPLIT, VALIDATION
-from road_task.data.names import plain
 from road_task.errors import TaskError
 
 _SPLITS = {"train": TRAIN, "validation": VALIDATION, "test": TEST, "unsplit": UNSPLIT}

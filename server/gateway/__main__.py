@@ -10,8 +10,8 @@ from contextlib import suppress
 import grpc
 from prometheus_client import disable_created_metrics, start_http_server
 
+from defend_common.processes import as_child, first, run_until_stopped
 from defend_wire.fleet_api import MAX_MESSAGE_BYTES
-from defend_wire.processes import as_child, first, run_until_stopped
 from pki import tls
 from pki.address import split_address
 from pki.certificates import Role

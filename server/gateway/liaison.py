@@ -5,7 +5,7 @@ import logging
 import time
 from contextlib import suppress
 
-from defend_wire.processes import Complaint
+from defend_common.processes import Complaint
 from pki.client import PkiClient
 from pki.errors import Reason, Refused
 from pki.holder import Holder

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 from client.settings import AgentSettings
-from defend_wire import processes
-from defend_wire.processes import LOOPBACK, first, free_address, keep, module_command
+from defend_common import processes
+from defend_common.processes import LOOPBACK, first, free_address, keep, module_command
 from pki.address import split_address
 from pki.folder import Pki, PkiSettings
 from server.audit import campaign_of

@@ -4,7 +4,7 @@ import sys
 
 from client.agent import Agent
 from client.settings import AgentSettings
-from defend_wire.processes import as_child, module_command, run_until_stopped
+from defend_common.processes import as_child, module_command, run_until_stopped
 
 if __name__ == "__main__":
     with as_child():

@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from road_task.config import by_field, nearest, read_toml, validate
+from defend_common.config import by_field, read_toml, validate
+from defend_common.spelling import did_you_mean
 from road_task.errors import TaskError
 from testbed.settings import SimulationSettings
 
@@ -68,7 +69,9 @@ def read_plan(path: Path) -> list[Grid]:
             given["case"] = [given["case"]]
         heading = validate(_Heading, given, where)
         if unknown := [name for name in heading.case if name not in cases]:
-            raise TaskError(f"{where}: there is no case {unknown[0]!r}{nearest(unknown[0], cases)}")
+            raise TaskError(
+                f"{where}: there is no case {unknown[0]!r}{did_you_mean(unknown[0], cases)}"
+            )
         axes = {name: value for name, value in values.items() if isinstance(value, list)}
         if empty := [name for name, value in axes.items() if not value]:
             raise TaskError(f"{where}: the list for {empty[0]} is empty")

@@ -11,7 +11,7 @@ from defend_cli import reference
 from defend_cli.commands.simulate import Options
 from defend_cli.main import build_parser, main
 from defend_cli.options import read_settings
-from road_task.config import MAX_BYTES
+from defend_common.config import MAX_BYTES
 
 CLEAN = 'out = "runs/é"\nper-round = 5\nflip = ["water:dry", "ice:wet"]\nresume = true\n'
 

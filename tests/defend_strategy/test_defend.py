@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from defend_strategy import Defend as Strategy
-from defend_strategy import bounds, evidence, probes, repair
 from defend_strategy.defences.defend import MOST_ROLLBACKS, Defend
 from defend_strategy.defences.fedavg import FedAvg
-from defend_strategy.findings import examine
+from defend_strategy.detector import bounds, evidence, probes, repair
+from defend_strategy.detector.findings import examine
 from defend_strategy.interface import Round, SetupError, State, Status
 from defend_strategy.neurons import find_output_layer
 from defend_strategy.validation import confusion, srec_asr

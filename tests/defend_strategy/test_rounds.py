@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from defend_strategy import Defend
 from defend_strategy.channel import to_record, to_weights
 from defend_strategy.interface import SetupError, Status
-from defend_strategy.rounds import Sampling, TooFewClients
+from defend_strategy.loop.rounds import Sampling, TooFewClients
 from testbed.local_grid import LocalGrid
 
 MODEL = {"w": np.zeros((2, 3), "f"), "bn.running_var": np.ones(2, "f"), "count": np.array(0)}

@@ -19,7 +19,7 @@ import psutil
 import pytest
 import yaml
 
-from defend_wire.processes import LOOPBACK, free_address
+from defend_common.processes import LOOPBACK, free_address
 from pki.folder import Pki
 from server.store import RunFolder
 

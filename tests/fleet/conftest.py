@@ -14,7 +14,7 @@ import tomli_w
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from defend_wire.processes import free_address
+from defend_common.processes import free_address
 from pki.address import split_address
 from pki.errors import Refused
 from pki.folder import Pki, PkiSettings

@@ -11,7 +11,7 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from safetensors.numpy import save
 
 from defend_cli.main import main
-from defend_strategy.rounds import ATTEMPTS
+from defend_strategy.loop.rounds import ATTEMPTS
 from pki.errors import Refused
 from testbed.fleet.scripted import model_of
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from defend_wire.processes import free_address
+from defend_common.processes import free_address
 from pki import service
 from pki.address import split_address
 from pki.certificates import DAY, Credential, Role, Subject

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from defend_wire.processes import free_address
+from defend_common.processes import free_address
 from pki import keys
 from pki.address import split_address
 from pki.client import PkiClient

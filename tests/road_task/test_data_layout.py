@@ -61,7 +61,7 @@ def test_a_task_refuses_classes_that_are_not_its_own(write_images):
     with pytest.raises(TaskError, match="has grass"):
         listing.select("material")
     assert listing.select("material", ["Gravel", "asphalt"]).classes == ("asphalt", "gravel")
-    with pytest.raises(TaskError, match="Did you mean 'gravel'"):
+    with pytest.raises(TaskError, match="did you mean 'gravel'"):
         listing.select(None, ["gravle"])
 
 

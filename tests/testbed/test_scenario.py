@@ -74,7 +74,7 @@ def test_label_noise_changes_its_share_of_labels():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"flip": "watr:dry"}, "Did you mean 'water'"),
+        ({"flip": "watr:dry"}, "did you mean 'water'"),
         ({"flip": "water:water"}, "a target that differs"),
         ({"classes": "wet,ice"}, "need a pair to attack"),
         ({"classes": "dry,water", "attack": "two-pairs"}, "needs two pairs"),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
+from defend_report.history import METRICS, Figures, History
+from defend_report.words import count, listing, percent
 from road_task.settings import DataSettings
 from server.settings import MAY_CHANGE
-from testbed.report.history import METRICS, Figures, History
-from testbed.report.words import count, listing, percent
 
 # Figures of runs that differ in these cannot be compared, so they get tables of their own.
 _CASE = frozenset({*DataSettings.model_fields, "flip", "model", "weights", "train", "image_size"})

@@ -12,11 +12,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from defend_report import comparison, words
+from defend_report.history import METRICS, History
+from defend_report.payload import case_payload, pack, run_payload
 from server.files import write_bytes
 from server.store import StoreError
-from testbed.report import comparison, words
-from testbed.report.history import METRICS, History
-from testbed.report.payload import case_payload, pack, run_payload
 
 DETAILED_UP_TO = 8
 """A page for more runs than this has only their comparison."""
@@ -100,7 +100,7 @@ def _confusion(run: History) -> dict[str, Any]:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("testbed.report"),
+        loader=jinja2.PackageLoader("defend_report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -116,4 +116,4 @@ def _template() -> jinja2.Template:
 
 
 def _asset(name: str) -> str:
-    return (files("testbed.report") / "assets" / name).read_text("utf-8")
+    return (files("defend_report") / "assets" / name).read_text("utf-8")

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from defend_strategy import defences, plugins
 from defend_strategy.channel import Channel, PlainChannel, to_record, to_weights
 from defend_strategy.interface import Decision, Defence, Setup, SetupError, Status
-from defend_strategy.metrics import mean_metrics
+from defend_strategy.loop.metrics import mean_metrics
+from defend_strategy.loop.replies import exchange
+from defend_strategy.loop.rounds import Request, Rounds, Sampling
 from defend_strategy.neurons import find_output_layer
-from defend_strategy.replies import exchange
-from defend_strategy.rounds import Request, Rounds, Sampling
 from defend_strategy.weights import Weights
 
 log = logging.getLogger("flwr")

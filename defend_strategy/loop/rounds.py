@@ -12,8 +12,8 @@ from flwr.serverapp import Grid
 
 from defend_strategy.channel import Channel
 from defend_strategy.interface import Decision, Defence, Round, Status, Verdict
-from defend_strategy.metrics import mean_metrics
-from defend_strategy.replies import BadReply, check_update, exchange
+from defend_strategy.loop.metrics import mean_metrics
+from defend_strategy.loop.replies import BadReply, check_update, exchange
 from defend_strategy.weights import Weights
 
 ATTEMPTS = 3

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from defend_report.history import KEPT_OUT, STRIKES, History, Pair, Vehicle
 from defend_strategy.interface import Status
-from testbed.report.history import KEPT_OUT, STRIKES, History, Pair, Vehicle
 
 
 def percent(value: float | None) -> str:

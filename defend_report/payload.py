@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from testbed.report import words
-from testbed.report.comparison import Group, describe
-from testbed.report.history import METRICS, History, Vehicle
+from defend_report import words
+from defend_report.comparison import Group, describe
+from defend_report.history import METRICS, History, Vehicle
 
 _STANDINGS = ("excluded", "reinstated", "struck", "clear")
 

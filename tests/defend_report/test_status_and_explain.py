@@ -3,8 +3,8 @@ import json
 import pytest
 
 from defend_cli.main import main
-from testbed.report import comparison
-from testbed.report.history import History
+from defend_report import comparison
+from defend_report.history import History
 
 ROUNDS = [
     {"7f01": "accepted", "7f02": "struck", "c\x1b[2J": "excluded", "d": "excluded"},

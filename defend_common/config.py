@@ -1,6 +1,5 @@
 """Reading settings as people write them, and saying what is wrong with them."""
 
-import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,8 +7,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from road_task.data.names import plain
-from road_task.errors import TaskError
+from defend_common.errors import InputError
+from defend_common.spelling import did_you_mean, plain
 
 MAX_BYTES = 256 * 2**10
 MAX_LINE = 10_000  # the TOML parser's cost grows with the square of a dotted key's length
@@ -28,31 +27,24 @@ def read_toml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise TaskError(f"{path} is larger than the limit of {MAX_BYTES >> 10} KiB")
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 10} KiB")
     try:
         lines = data.decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
-        raise TaskError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     if any(len(line) > MAX_LINE or line.partition("=")[0].count(".") > 100 for line in lines):
-        raise TaskError(f"{path} has a line past the limit of {MAX_LINE:,} characters or 100 dots")
+        raise InputError(f"{path} has a line past the limit of {MAX_LINE:,} characters or 100 dots")
     try:
         return tomllib.loads("\n".join(lines) + "\n")
     except RecursionError:
-        raise TaskError(f"{path} is nested too deeply") from None
+        raise InputError(f"{path} is nested too deeply") from None
     except ValueError as error:
         number = str(error).partition("(at line ")[2].partition(",")[0]
         quoted = f": {lines[int(number) - 1].strip()[:100]!r}" if number.isdigit() else ""
-        raise TaskError(
+        raise InputError(
             f"{path} is not valid TOML. {error}{quoted}. Write each key once, as in "
             """task = "friction", alpha = 0.5 or data = 'C:\\roads'"""
         ) from None
-
-
-def nearest(word: str, valid: Iterable[str]) -> str:
-    """A question that offers the valid word most like `word`, or nothing."""
-    by_plain = {plain(each).lstrip("_"): each for each in valid}
-    close = difflib.get_close_matches(plain(word[:100]).lstrip("_"), by_plain, n=1)
-    return f"; did you mean {by_plain[close[0]]!r}?" if close else ""
 
 
 def by_field(values: Mapping[str, Any], names: Iterable[str], where: object) -> dict[str, Any]:
@@ -61,12 +53,12 @@ def by_field(values: Mapping[str, Any], names: Iterable[str], where: object) -> 
     for key, value in values.items():
         name = plain(key).lstrip("_")
         if name not in known:
-            hint = nearest(key, (each.replace("_", "-") for each in known))
+            hint = did_you_mean(key, (each.replace("_", "-") for each in known))
             if isinstance(value, dict) and value.keys() - known != value.keys():
                 hint = "; put its keys at the top of the file, under no [heading]"
-            raise TaskError(f"{where}: there is no setting {key!r}{hint}")
+            raise InputError(f"{where}: there is no setting {key!r}{hint}")
         if name in result:
-            raise TaskError(f"{where}: {key!r} is given twice, in different spellings")
+            raise InputError(f"{where}: {key!r} is given twice, in different spellings")
         result[name] = value
     return result
 
@@ -86,7 +78,7 @@ def validate(model: type[M], values: Mapping[str, Any], where: object = "setting
     except ValidationError as error:
         problems += [_describe(model, each) for each in error.errors()]
     if problems:
-        raise TaskError(f"{where}: " + "\n  ".join(dict.fromkeys(problems)))
+        raise InputError(f"{where}: " + "\n  ".join(dict.fromkeys(problems)))
     return settings
 
 
@@ -121,7 +113,7 @@ def _describe(model: type[BaseModel], error: Mapping[str, Any]) -> str:
         return f"--{name.replace('_', '-')} is required"
     message = _PLAINER.get(error["type"], message)
     field = model.model_fields.get(name)
-    hint = nearest(str(error["input"]), choices_of(field.annotation)) if field else ""
+    hint = did_you_mean(str(error["input"]), choices_of(field.annotation)) if field else ""
     return _problem(name, error["input"], message + hint)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from defend_strategy.findings import Finding, examine
+from defend_strategy.detector.findings import Finding, examine
 from defend_strategy.interface import State
 from defend_strategy.validation import Pair, top_pairs
 

@@ -1,0 +1,1 @@
+"""Plumbing that several packages share. Each module imports only what it needs."""

@@ -1,0 +1,1 @@
+"""The stages of the default defence. docs/defences.md explains them."""

@@ -1,0 +1,1 @@
+"""The Flower side: the Strategy and its round loop."""
