@@ -58,6 +58,8 @@ class Setup:
     seed: int = 0
     workers: int = 1
     """How many threads may call `logits` at once."""
+    statistics: frozenset[str] = frozenset()
+    """Arrays that are measured and not trained, besides those that `is_statistic` knows by name."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Round:
     model: Weights
     clients: Sequence[str]
     updates: Sequence[Weights]
+    aggregate: Callable[[Mapping[str, Weights]], Weights] | None = None
+    """Turns the updates that pass, by client, into the next model. Unset: their mean.
+
+    It may have state, as FedAdam has, so a defence calls it at most once.
+    """
 
 
 @dataclass(frozen=True)
