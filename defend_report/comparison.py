@@ -8,7 +8,7 @@ from typing import Any
 
 from defend_report.history import METRICS, Figures, History
 from defend_report.words import count, listing, percent
-from road_task.settings import DataSettings
+from road_task.data.settings import DataSettings
 from server.settings import MAY_CHANGE
 
 # Figures of runs that differ in these cannot be compared, so they get tables of their own.

@@ -12,7 +12,7 @@ from pki.address import split_address
 from pki.folder import Pki, PkiSettings
 from road_task.data.load import load
 from road_task.data.samples import Samples
-from road_task.settings import DataSettings
+from road_task.data.settings import DataSettings
 
 CLASSES = ("dry", "wet", "water")
 FLIP = {"water": "dry"}

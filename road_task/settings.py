@@ -1,10 +1,9 @@
-"""Settings of the data and of local training.
+"""Settings of local training, and the base of all settings.
 
 Each setting is declared once, here or in a subclass. The command line, config files, Flower's
 run config and the reference page all follow from these declarations.
 """
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -23,23 +22,6 @@ class Settings(BaseModel):
     """Frozen settings that refuse unknown names and values that are not finite."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class DataSettings(Settings):
-    """Which images to use."""
-
-    data: Path | None = Field(
-        None, description="Images: RSCD, class folders or a label CSV. Unset: synthetic patches."
-    )
-    task: Literal["friction", "material", "unevenness"] | None = Field(
-        None, description="The RSCD task, which brings its classes, hazard order and flip."
-    )
-    classes: Names = Field((), description="Use only these classes, separated by commas.")
-    train_size: int | None = Field(None, ge=1, description="Draw this many training images.")
-    test_size: int | None = Field(None, ge=1, description="Draw this many test images.")
-    validation_per_class: int = Field(
-        40, ge=1, description="The most validation images of a class that the server keeps."
-    )
 
 
 class TrainingSettings(Settings):

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from road_task.settings import DataSettings, Names
+from road_task.data.settings import DataSettings
+from road_task.settings import Names
 from server.settings import RunSettings
 
 

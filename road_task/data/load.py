@@ -14,9 +14,9 @@ from road_task.data.layout import find_images
 from road_task.data.listing import TEST, TRAIN, VALIDATION, Listing, choose_classes
 from road_task.data.names import class_number
 from road_task.data.samples import DataSet, Labelled, Samples
+from road_task.data.settings import DataSettings
 from road_task.data.splitting import complete_splits, draw
 from road_task.errors import TaskError
-from road_task.settings import DataSettings
 
 __all__ = ["class_number", "load", "load_labelled"]
 

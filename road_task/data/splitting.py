@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from road_task.data.listing import TEST, TRAIN, UNSPLIT, VALIDATION, Listing
+from road_task.data.settings import DataSettings
 from road_task.errors import TaskError
-from road_task.settings import DataSettings
 
 HELD_OUT_SHARE = 0.2
 

@@ -13,8 +13,8 @@ from road_task.data.cache import cached_rows
 from road_task.data.images import row_type, to_row
 from road_task.data.listing import TEST, TRAIN, VALIDATION
 from road_task.data.samples import Samples
+from road_task.data.settings import DataSettings
 from road_task.errors import TaskError
-from road_task.settings import DataSettings
 
 MAX_IMAGES = 1_000_000
 _VERSION = 2  # Raise it with any change to the images, or caches will serve the old ones.

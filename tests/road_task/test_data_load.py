@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from road_task.data import load as loading
 from road_task.data.images import resize
 from road_task.data.load import load, load_labelled
+from road_task.data.settings import DataSettings
 from road_task.data.splitting import balanced_quotas
 from road_task.errors import TaskError
-from road_task.settings import DataSettings
 
 PLAIN = [f"{name}/{number}.png" for name in "abc" for number in range(20)]
 
