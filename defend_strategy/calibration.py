@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from defend_strategy.interface import Setup, SetupError, State
 from defend_strategy.neurons import find_output_layer
@@ -82,7 +82,7 @@ def fit(labels: np.ndarray, logits: np.ndarray) -> Scaling:
     Two guards keep a small validation set from adding noise. As in Platt scaling, a class of n
     samples has the target (n + 1) / (n + 2), which keeps the fit finite where the classes are
     separable. And the biases shrink, as James and Stein's estimate does, by the part of their
-    gain in likelihood that chance would give.
+    size that chance would give.
     """
     samples, classes = logits.shape
     counts = np.bincount(labels, minlength=classes)
@@ -94,29 +94,21 @@ def fit(labels: np.ndarray, logits: np.ndarray) -> Scaling:
     spread = float((centred - offsets).std()) or 1.0
     standard = (centred - offsets) / spread
 
-    def loss(scale: float, biases: np.ndarray) -> tuple[float, float, np.ndarray]:
-        logs = log_softmax(scale * standard + biases, axis=1)
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(values[0] * standard + values[1:], axis=1)
         value = (1 - doubts) * logs[rows, labels] + doubts * logs.mean(axis=1)
         errors = np.exp(logs) - doubts[:, None] / classes
         errors[rows, labels] -= 1 - doubts
-        return -weights @ value, weights @ np.vecdot(errors, standard), weights @ errors
+        return -weights @ value, np.append(weights @ np.vecdot(errors, standard), weights @ errors)
 
-    def with_biases(values: np.ndarray) -> tuple[float, np.ndarray]:
-        value, by_scale, by_biases = loss(values[0], values[1:])
-        return value, np.append(by_scale, by_biases)
-
-    def without_biases(values: np.ndarray) -> tuple[float, np.ndarray]:
-        value, by_scale, by_biases = loss(values[0], values[0] * offsets / spread)
-        return value, np.array([by_scale + by_biases @ offsets / spread])
-
-    positive = [(1e-3, None)]
-    start = np.append(1.0, np.zeros(classes))
-    free = minimize(with_biases, start, jac=True, bounds=positive + [(None, None)] * classes)
-    plain = minimize(without_biases, start[:1], jac=True, bounds=positive)
-    gain, chance = 2 * (plain.fun - free.fun) / (weights @ weights), classes - 1
-    kept = 1 - chance / max(gain, chance)
-    scale = free.x[0] / spread
-    return Scaling(float(scale), kept * (free.x[1:] - scale * offsets), float(free.fun))
+    start, bounds = np.append(1.0, np.zeros(classes)), [(1e-3, None)] + [(None, None)] * classes
+    best = minimize(loss, start, jac=True, bounds=bounds)
+    scale = float(best.x[0]) / spread
+    biases = best.x[1:] - scale * offsets
+    beliefs = softmax(scale * centred + biases, axis=1)
+    wald = weights @ (beliefs @ biases**2 - (beliefs @ biases) ** 2) / (weights @ weights)
+    chance = classes - 1
+    return Scaling(scale, (1 - chance / max(wald, chance)) * biases, float(best.fun))
 
 
 def leaning(costs: Costs, classes: int) -> np.ndarray:
