@@ -2,7 +2,16 @@
 
 _EXTRAS = {
     "pki": ("pydantic", "filelock", "tomli_w"),
-    "vehicle": ("PIL", "platformdirs", "psutil", "safetensors", "timm", "torch", "torchvision"),
+    "vehicle": (
+        "PIL",
+        "platformdirs",
+        "psutil",
+        "safetensors",
+        "timm",
+        "torch",
+        "torchvision",
+        "tqdm",
+    ),
     "server": ("prometheus_client",),
     "export": ("onnx", "onnx_ir", "onnxruntime", "onnxscript"),
     "report": ("jinja2", "markupsafe", "matplotlib"),
@@ -10,18 +19,18 @@ _EXTRAS = {
 }
 _NEEDS = {
     **dict.fromkeys(("demo", "simulate", "sweep", "testbed"), "simulation"),
-    **dict.fromkeys(("export", "predict"), "export"),
+    **dict.fromkeys(("export", "predict", "evaluate", "labels"), "export"),
     **dict.fromkeys(("report", "status", "explain"), "report"),
-    **dict.fromkeys(("server", "audit"), "server"),
+    **dict.fromkeys(("server", "audit", "release"), "server"),
     **dict.fromkeys(("vehicle", "data"), "vehicle"),
     "pki": "pki",
 }
 
 
-def advice(command: str, error: ModuleNotFoundError) -> str:
-    """What to install. Raises `error` again if no extra would help."""
+def advice(command: str, error: ModuleNotFoundError) -> str | None:
+    """What to install, or None if no extra would help."""
     module = (error.name or "").partition(".")[0]
     if not any(module in modules for modules in _EXTRAS.values()):
-        raise error
+        return None
     extra = _NEEDS.get(command, "all")
     return f"`defend {command}` needs {module}: install defend-fl with the extra [{extra}]"

@@ -2,12 +2,15 @@
 
 import importlib
 import io
-import logging
+import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from defend_cli.extras import advice
-from defend_cli.parser import Parser
+from defend_cli.parser import Parser, add_log_format
+from defend_common import logs
+from defend_common.errors import InputError
 
 COMMANDS = {
     "demo": "compare attack-free, attacked and defended training; needs no data",
@@ -25,6 +28,7 @@ COMMANDS = {
     "predict": "classify images with an exported model",
     "data": "inspect a folder, archive or CSV of images",
 }
+LONG_RUNNING = ("simulate", "sweep", "testbed", "server", "vehicle")
 
 
 def build_parser(loaded: Sequence[str]) -> Parser:
@@ -32,6 +36,7 @@ def build_parser(loaded: Sequence[str]) -> Parser:
     parser = Parser(
         prog="defend", description="Federated learning that stays right when vehicles lie."
     )
+    parser.add_argument("--version", action="version", version=f"defend {version('defend-fl')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -39,6 +44,8 @@ def build_parser(loaded: Sequence[str]) -> Parser:
             module = importlib.import_module(f"defend_cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(run_command=module.run)
+            if name in LONG_RUNNING:
+                add_log_format(command)
     return parser
 
 
@@ -47,25 +54,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
+    logs.log_briefly()
     try:
         args = build_parser(argv[:1]).parse_args(argv)
-        _log_to_stderr()
+        if "log_format" in args:
+            if args.log_format:
+                os.environ[logs.FORMAT_VARIABLE] = args.log_format
+            logs.log_as_service()
         return args.run_command(args) or 0
     except ModuleNotFoundError as error:
-        print(f"defend: error: {advice(argv[0], error)}", file=sys.stderr)
-        return 2
+        missing = advice(argv[0], error)
+        return logs.log_failure(InputError(missing) if missing else error)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = io.StringIO()
         return 141
-    except (ValueError, OSError) as error:
-        print(f"defend: error: {error}", file=sys.stderr)
-        return 2
+    except Exception as error:
+        return logs.log_failure(error)
     except KeyboardInterrupt:
-        print("defend: interrupted", file=sys.stderr)
+        logs.log.warning("defend: interrupted")
         return 130
-
-
-def _log_to_stderr() -> None:
-    log = logging.getLogger("defend")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from defend_common.config import by_field, choices_of, kinds_of, read_toml, validate
+from defend_common.setting_names import spellings_of
 
 S = TypeVar("S", bound=BaseModel)
 _PLACEHOLDERS = {int: "N", float: "X", Path: "PATH"}
@@ -22,11 +23,12 @@ def add_settings(parser: argparse.ArgumentParser, model: type[BaseModel]) -> Non
         default = default_of(field)
         text = f"{field.description}{f' Default: {default}.' if default else ''}"
         form: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-        if field.annotation is not bool:
+        if kinds_of(field.annotation)[0] is not bool:
             repeated = get_origin(field.annotation) is tuple
             form = {"action": "append" if repeated else "store", "metavar": placeholder_of(field)}
         parser.add_argument(
-            "--" + name.replace("_", "-"),
+            *(f"--{spelling}" for spelling in spellings_of(name)),
+            dest=name,
             default=argparse.SUPPRESS,
             help=text.replace("%", "%%"),
             **form,

@@ -1,6 +1,5 @@
 """The reference of settings: `python -m defend_cli.reference > docs/settings.md`."""
 
-import argparse
 import textwrap
 from collections.abc import Iterator
 
@@ -9,7 +8,9 @@ from pydantic.fields import FieldInfo
 
 from defend_cli.main import COMMANDS, build_parser
 from defend_cli.options import default_of
+from defend_cli.parser import Parser
 from defend_common.config import MAX_BYTES, MAX_LINE, choices_of, kinds_of
+from defend_common.setting_names import option_of
 
 _KINDS = {"int": "whole number", "float": "number", "bool": "true, false", "Path": "path"}
 _BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -35,7 +36,8 @@ per-round = 10
 defend simulate --config run.toml --rounds 5
 ```
 
-Keys stand at the top of the file, under no heading, and may have `_` for `-`. A list is a TOML
+Keys stand at the top of the file, under no heading, and may have `_` for `-`. `defence` is
+another spelling of `defense`. A list is a TOML
 array, text with commas, or a repeated option. Paths count from the working directory, as options
 do; only those of a sweep file count from the file. An unknown key or value is an error that offers
 the nearest valid one. The file must be UTF-8, of at most
@@ -56,13 +58,11 @@ def page() -> str:
     return "\n".join(sections)
 
 
-def _models(parser: argparse.ArgumentParser) -> Iterator[tuple[str, type[BaseModel]]]:
+def _models(parser: Parser) -> Iterator[tuple[str, type[BaseModel]]]:
     if model := parser.get_default("declared"):
         yield parser.prog, model
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in action.choices.values():
-                yield from _models(command)
+    for command in parser.commands.values():
+        yield from _models(command)
 
 
 def _row(name: str, field: FieldInfo) -> str:
@@ -78,7 +78,7 @@ def _row(name: str, field: FieldInfo) -> str:
     ]
     default = "required" if field.is_required() else default_of(field)
     cells = [
-        f"`{name.replace('_', '-')}`",
+        f"`{option_of(name)}`",
         ", ".join([values, *bounds]),
         default,
         field.description,

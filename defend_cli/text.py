@@ -3,10 +3,9 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
+from defend_common.text import printable
 
-def printable(text: object) -> str:
-    """`text` with each control character written as its escape."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+__all__ = ["paragraph", "printable", "table"]
 
 
 def paragraph(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from defend_cli.text import paragraph, table
+from defend_common.errors import InputError
 
 if TYPE_CHECKING:
     from defend_report.history import Vehicle
@@ -49,9 +50,9 @@ def _find(wanted: str, vehicles: Mapping[str, "Vehicle"]) -> "Vehicle":
 
     names = [wanted] if wanted in vehicles else [n for n in vehicles if n.startswith(wanted)]
     if len(names) > 1:
-        raise ValueError(f"{wanted!r} could be any of {listing(list(map(repr, names)), 5)}")
+        raise InputError(f"{wanted!r} could be any of {listing(list(map(repr, names)), 5)}")
     if not names:
-        raise ValueError(
+        raise InputError(
             f"no vehicle {wanted!r} took part in this run{did_you_mean(wanted, vehicles)}"
         )
     return vehicles[names[0]]

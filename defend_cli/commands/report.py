@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from defend_common.errors import InputError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -21,6 +23,6 @@ def run(args: argparse.Namespace) -> None:
 
     to = args.to or (args.folders[0] if len(args.folders) == 1 else Path()) / "report.html"
     if to.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"{to} must end in .html")
+        raise InputError(f"{to} must end in .html")
     write_report(args.folders, to)
     print(to.resolve())

@@ -116,7 +116,7 @@ def test_help_imports_no_library():
         "print(*{name.partition('.')[0] for name in sys.modules.keys() - before})"
     )
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert set(imported) - sys.stdlib_module_names == {"defend_cli", "defend_wire"}
+    assert set(imported) - sys.stdlib_module_names == {"defend_cli", "defend_common", "defend_wire"}
 
 
 def test_the_reference_is_current():
