@@ -15,9 +15,9 @@ from road_task.data.names import class_number
 from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.learner import Learner, Weights, make_learner
-from road_task.partition import dirichlet_partition
 from testbed import attacks
 from testbed.attack import Attack, Pair
+from testbed.ownership import deal, with_test_cameras
 from testbed.settings import FleetSettings
 
 
@@ -27,15 +27,10 @@ class Scenario:
     def __init__(self, settings: FleetSettings) -> None:
         self.settings = settings = _with_synthetic_task(settings)
         attack = plugins.find(settings.attack, attacks, Attack)
-        self.data = data = load(settings, settings.side, settings.seed)
+        self.data = data = with_test_cameras(settings, load(settings, settings.side, settings.seed))
         self.attack: Attack = attack(self._pairs(), len(data.classes), settings)
-        self._owned = dirichlet_partition(
-            data.train.labels,
-            settings.clients,
-            settings.alpha,
-            settings.seed,
-            settings.samples_per_client,
-        )
+        self._names = settings.client_names()
+        self._images, self._owned = deal(settings, data)
         order = np.random.default_rng([settings.seed, 2]).permutation(settings.clients)
         self.malicious = frozenset(order[: int(settings.malicious * len(order) + 0.5)].tolist())
 
@@ -45,12 +40,12 @@ class Scenario:
 
     @cached_property
     def train(self) -> Samples:
-        """The training split, prepared by the learner."""
-        return self.learner.prepare(self.data.train)
+        """The images that the clients hold, prepared by the learner."""
+        return self.learner.prepare(self._images)
 
     def name(self, index: int) -> str:
         """The name of a client."""
-        return f"v{index:0{len(str(self.settings.clients - 1))}d}"
+        return self._names[index]
 
     def samples(self, index: int, pool: Samples | None = None) -> Samples:
         """A client's part of `pool`, by default `train`, with label noise and without attack."""
@@ -71,7 +66,7 @@ class Scenario:
         distinct = {tuple(self.attack.active(number)): number for number in numbers}.values()
         flipped = {}
         for index in sorted(self.malicious):
-            labels = self.samples(index, self.data.train).labels
+            labels = self.samples(index, self._images).labels
             changes = ((self.attack.relabel(labels, n) != labels).sum() for n in distinct)
             flipped[self.name(index)] = int(max(changes))
         return {"pairs": [list(pair) for pair in self.attack.pairs], "malicious": flipped}

@@ -43,7 +43,7 @@ def simulate(settings: SimulationSettings, out: Path, resume: bool = False) -> d
         run_on_ray(server, client, settings.clients, workers, scenario.learner.on_cuda)
     else:
         client = make_client_app(lambda context: scenario.participant(_partition(context)))
-        names = [scenario.name(index) for index in range(settings.clients)]
+        names = settings.client_names()
         pool = ThreadPoolExecutor(workers)
         try:
             server(local_grid.LocalGrid(client, names, pool), local_grid.context())

@@ -5,8 +5,9 @@ from pathlib import Path
 from defend_common.spelling import plain
 from road_task.data import rscd
 from road_task.data.label_file import read_label_file
-from road_task.data.listing import SPLIT_NAMES, Listing, split_of
+from road_task.data.listing import SPLIT_NAMES, TRAIN, Listing, split_of
 from road_task.data.sources import Source, Tree, open_source
+from road_task.data.vehicles import VEHICLES, is_fleet
 
 
 def find_images(path: Path) -> Listing:
@@ -19,7 +20,11 @@ def find_images(path: Path) -> Listing:
 
 def _from_tree(source: Source, tree: Tree) -> Listing:
     splits = {parts: split_of(parts) for parts in tree}
-    folders = _class_folders(tree)
+    if is_fleet(parts[0] for parts in tree if parts):
+        splits |= {parts: TRAIN for parts in tree if parts[:1] == (VEHICLES,)}
+        folders = {parts: _class_in_fleet(parts) for parts in tree}
+    else:
+        folders = _class_folders(tree)
     files: list[tuple[str, str, int]] = []
     skipped = []
     for parts, names in tree.items():
@@ -48,6 +53,11 @@ def _class_folders(tree: Tree) -> dict[tuple[str, ...], str | None]:
             break
         paths = {parts: path[1:] for parts, path in paths.items()}
     return {parts: path[0] if path else None for parts, path in paths.items()}
+
+
+def _class_in_fleet(parts: tuple[str, ...]) -> str | None:
+    below = parts[2:] if parts[:1] == (VEHICLES,) else parts[1:]
+    return next((part for part in below if plain(part) not in SPLIT_NAMES), None)
 
 
 def _is_road_class(name: str) -> bool:

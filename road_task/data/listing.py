@@ -53,14 +53,13 @@ class Listing:
         spellings = {plain(label): label for label in written}
         order = {key: number for number, key in enumerate(sorted(spellings))}
         numbers = {label: order[plain(label)] for label in set(labels)}
-        parsed = (rscd.parse_name(name.rpartition("/")[2]) for name in names)
         return cls(
             source,
             tuple(key if key in rscd.CLASSES else spellings[key].strip() for key in order),
             np.array(names, dtype=object),
             np.array([numbers[label] for label in labels], dtype=np.int64),
             np.array(splits, dtype=np.int8),
-            np.array([found[0] if found else 0 for found in parsed], dtype=np.uint64),
+            np.array([rscd.minute_of(name) for name in names], dtype=np.uint64),
             tuple(skipped),
         )
 

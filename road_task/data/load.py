@@ -93,7 +93,9 @@ def _decode(listing: Listing, side: int) -> tuple[Listing, Samples]:
         raise TaskError(f"No image in {listing.source.root} is readable. {problems[0]}.")
     listing = replace(listing.take(readable), skipped=tuple(sorted([*listing.skipped, *problems])))
     table, rows = np.asarray(table), rows[readable]
-    return listing, Samples(table["pixels"], rows, listing.labels, table["digest"][rows])
+    return listing, Samples(
+        table["pixels"], rows, listing.labels, table["digest"][rows], listing.names
+    )
 
 
 def _draw_by_content(
@@ -137,6 +139,8 @@ def _leaks(digests: np.ndarray, splits: np.ndarray) -> np.ndarray:
 
 
 def _in_content_order(samples: Samples) -> Samples:
+    if samples.names is not None:  # decides between copies of one image
+        samples = samples.take(np.argsort(samples.names))
     return samples.take(np.lexsort((samples.labels, samples.digests)))
 
 

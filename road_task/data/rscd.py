@@ -46,3 +46,9 @@ def parse_name(file_name: str) -> tuple[int, str] | None:
     if match and (label := plain(match[2])) in CLASSES:
         return int(match[1]), label
     return None
+
+
+def minute_of(path: str) -> int:
+    """The minute of recording of a file, or 0 if its name is not one of RSCD's."""
+    parsed = parse_name(path.rpartition("/")[2])
+    return parsed[0] if parsed else 0

@@ -1,8 +1,15 @@
 """Labelled samples, as views into a table that need not fit in memory."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
+
+
+class Table(Protocol):
+    """Rows that can be read by their numbers, such as an array."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -12,19 +19,28 @@ class Samples:
     A row of the table is an image (side x side x 3, uint8) or a feature vector (float32).
     """
 
-    table: np.ndarray
+    table: Table
     rows: np.ndarray
     labels: np.ndarray
     digests: np.ndarray
+    names: np.ndarray | None = None
+    """Each sample's file, from the root of its data set. Features and synthetic images lack it."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, positions: np.ndarray | slice) -> "Samples":
         """Select samples without reading them."""
+        names = None if self.names is None else self.names[positions]
         return Samples(
-            self.table, self.rows[positions], self.labels[positions], self.digests[positions]
+            self.table, self.rows[positions], self.labels[positions], self.digests[positions], names
         )
+
+    def files(self) -> list[str]:
+        """The file of each image."""
+        if self.names is None:
+            raise ValueError("these samples were not read from files")
+        return list(self.names)
 
     def relabel(self, labels: np.ndarray) -> "Samples":
         """The same samples under other labels."""

@@ -18,7 +18,8 @@ Tree = dict[tuple[str, ...], list[str]]
 """The names of the image files in each folder, which is given by the parts of its path."""
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that an operating system leaves behind."""
     return (name.startswith(".") and name != ".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -54,7 +55,7 @@ class Folder:
             images = []
             with os.scandir(above[-1]) as entries:
                 for entry in entries:
-                    if _is_clutter(entry.name):
+                    if is_clutter(entry.name):
                         continue
                     if not entry.is_dir():
                         if _is_image(entry.name):
@@ -118,11 +119,9 @@ class Archive:
         folders = defaultdict(list)
         for member in self._members:
             folder, _, name = member.rpartition("/")
-            if _is_image(name) and not _is_clutter(name):
+            if _is_image(name) and not is_clutter(name):
                 folders[tuple(folder.split("/")) if folder else ()].append(name)
-        tree = {
-            parts: names for parts, names in folders.items() if not any(map(_is_clutter, parts))
-        }
+        tree = {parts: names for parts, names in folders.items() if not any(map(is_clutter, parts))}
         _check_extent(self.root, sum(map(len, tree.values())), max(map(len, tree), default=0))
         return tree
 
