@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from defend_common.errors import InputError
-from defend_common.spelling import did_you_mean, plain
+from defend_common.setting_names import field_of, option_of
+from defend_common.spelling import did_you_mean
 
 MAX_BYTES = 256 * 2**10
 MAX_LINE = 10_000  # the TOML parser's cost grows with the square of a dotted key's length
@@ -51,9 +52,9 @@ def by_field(values: Mapping[str, Any], names: Iterable[str], where: object) -> 
     """`values` under the `names` that their keys spell: `per-round` is `per_round`."""
     known, result = list(names), {}
     for key, value in values.items():
-        name = plain(key).lstrip("_")
+        name = field_of(key)
         if name not in known:
-            hint = did_you_mean(key, (each.replace("_", "-") for each in known))
+            hint = did_you_mean(key, map(option_of, known))
             if isinstance(value, dict) and value.keys() - known != value.keys():
                 hint = "; put its keys at the top of the file, under no [heading]"
             raise InputError(f"{where}: there is no setting {key!r}{hint}")
@@ -110,7 +111,7 @@ def _describe(model: type[BaseModel], error: Mapping[str, Any]) -> str:
         return message
     name = str(error["loc"][0])
     if error["type"] == "missing":
-        return f"--{name.replace('_', '-')} is required"
+        return f"--{option_of(name)} is required"
     message = _PLAINER.get(error["type"], message)
     field = model.model_fields.get(name)
     hint = did_you_mean(str(error["input"]), choices_of(field.annotation)) if field else ""
@@ -118,4 +119,4 @@ def _describe(model: type[BaseModel], error: Mapping[str, Any]) -> str:
 
 
 def _problem(name: str, value: Any, message: str) -> str:
-    return f"{name.replace('_', '-')} = {repr(value)[:100]}: {message}"
+    return f"{option_of(name)} = {repr(value)[:100]}: {message}"

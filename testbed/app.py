@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 
 from client.app import make_client_app
 from defend_common.config import validate
+from defend_common.errors import InputError
 from defend_strategy.loop.replies import exchange
 from server.app import make_server_app
 from server.job import Job
@@ -29,7 +30,7 @@ def _settings(context: Context, nodes: object) -> FleetSettings:
         key.replace("-", "_"): v for key, v in context.run_config.items() if v != ""
     }
     if not (values.get("clients") or nodes):
-        raise ValueError("set clients in the run config, or num-partitions in each node's config")
+        raise InputError("set clients in the run config, or num-partitions in each node's config")
     values = {"clients": nodes, **values}
     options = {name: value for name, value in values.items() if name not in ("out", "resume")}
     return validate(FleetSettings, options, "run config")

@@ -11,6 +11,7 @@ from flwr.app import Context
 from threadpoolctl import threadpool_limits
 
 from client.app import make_client_app
+from defend_common.errors import InputError
 from road_task.learner import cores
 from server.app import make_server_app
 from server.store import RunFolder, check_unused
@@ -68,5 +69,5 @@ def _scenario(settings: FleetSettings) -> Scenario:
 
 def _partition(context: Context) -> int:
     if "partition-id" not in context.node_config:
-        raise ValueError("start this SuperNode with --node-config partition-id=NUMBER")
+        raise InputError("start this SuperNode with --node-config partition-id=NUMBER")
     return int(context.node_config["partition-id"])
