@@ -8,7 +8,16 @@ from defend_cli.text import table
 if TYPE_CHECKING:
     from server.store import RunFolder
 
-_HEADER = ["run", "GAcc", "SRec", "ASR", "attackers excluded", "honest excluded"]
+_HEADER = [
+    "run",
+    "GAcc",
+    "balanced",
+    "SRec",
+    "ASR",
+    "reverse",
+    "attackers excluded",
+    "honest excluded",
+]
 _NAMED = 40
 
 
@@ -17,7 +26,7 @@ def outcome_table(runs: Mapping[str, "RunFolder"]) -> str:
     rows, notes = [], []
     for name, folder in runs.items():
         summary, malicious = folder.summary() or {}, (folder.truth() or {})["malicious"]
-        rates = (summary[key] for key in ("gacc", "srec", "asr"))
+        rates = map(summary.get, ("gacc", "balanced", "srec", "asr", "reverse"))
         rows.append(
             [
                 name + " (synthetic)" * summary["synthetic"],

@@ -3,18 +3,20 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from threadpoolctl import threadpool_limits
 
-from defend_strategy.interface import Decision
+from defend_strategy.interface import Decision, State
 from defend_strategy.loop.strategy import Defend
 from road_task.learner import weights_sha256
+from server.checkpoint import Checkpoint
 from server.job import Job
 from server.progress import Progress
-from server.store import Checkpoint
+from server.store import RunStore
 
 
 def make_server_app(job_of: Callable[[Grid, Context], AbstractContextManager[Job]]) -> ServerApp:
@@ -32,38 +34,57 @@ def make_server_app(job_of: Callable[[Grid, Context], AbstractContextManager[Job
 
 def train(grid: Grid, job: Job) -> None:
     """Play the rounds that the job's run folder still lacks."""
-    settings, strategy = job.settings, job.strategy()
+    strategy = job.strategy()
+    calibration = job.calibration(strategy.defence.setup)
     with job.open_store() as store:
-        if checkpoint := store.checkpoint():
-            done, model = checkpoint.round, checkpoint.model
-            strategy.defence.restore(checkpoint.defence)
+        if last := store.checkpoint():
+            strategy.defence.restore(last.defence)
         else:
-            done, model = 0, job.initial_model()
-        job.started(store, strategy)
-        numbers = range(done + 1, settings.rounds + 1)
+            last = Checkpoint(0, job.initial_model(), State())
+        if calibration:
+            calibration.restore(last.calibration)
+        for part in job.parts:
+            part.started(store, strategy)
+        numbers = range(last.round + 1, job.settings.rounds + 1)
         progress, started = Progress(numbers), time.monotonic()
-        for number, decision, _ in strategy.rounds(grid, model, numbers, job.timeout):
-            model = decision.model
-            record = {**_record(number, decision), **job.measure(decision)}
+        for number, decision, _ in strategy.rounds(grid, last.model, numbers, job.timeout):
+            last = Checkpoint(number, decision.model, strategy.defence.state())
+            if calibration:
+                calibration.observe(last.model)
+                calibrated = calibration.finish(last.model)
+                last = replace(last, calibration=calibration.state(), calibrated=calibrated)
+            record = _record(job, decision, last)
             record["seconds"] = round(time.monotonic() - started, 4)
-            store.commit(record, Checkpoint(number, model, strategy.defence.state()))
+            store.commit(record, last)
             started = time.monotonic()
-            job.committed(store, strategy, record)
+            for part in job.parts:
+                part.committed(store, record)
             progress.report(record, len(strategy.blacklist))
-        summary = _summary(strategy, settings.rounds, weights_sha256(model))
-        store.finish(model, {**job.outcome(store, strategy), **summary})
+        store.finish(last.finished, _summary(job, store, strategy, last))
 
 
-def _record(number: int, decision: Decision) -> dict[str, Any]:
-    return {
-        "round": number,
+def _record(job: Job, decision: Decision, last: Checkpoint) -> dict[str, Any]:
+    record = {
+        "round": last.round,
         "time": round(time.time(), 3),
         "verdicts": {client: dict(vars(verdict)) for client, verdict in decision.verdicts.items()},
         "pairs": [list(pair) for pair in decision.pairs],
         "rolled_back": decision.rolled_back,
         "analysis": dict(decision.analysis),
+        "validation": job.figures(last.finished, job.validation, decision.pairs),
     }
+    for part in job.parts:
+        record |= part.measure(decision, last.finished)
+    return record
 
 
-def _summary(strategy: Defend, rounds: int, sha256: str) -> dict[str, Any]:
-    return {"rounds": rounds, "model_sha256": sha256, "excluded": sorted(strategy.blacklist)}
+def _summary(job: Job, store: RunStore, strategy: Defend, last: Checkpoint) -> dict[str, Any]:
+    summary: dict[str, Any] = {}
+    for part in job.parts:
+        summary |= part.outcome(store, strategy, last)
+    return summary | {
+        "rounds": last.round,
+        "model_sha256": weights_sha256(last.finished),
+        "calibrated": last.calibrated is not None,
+        "excluded": sorted(strategy.blacklist),
+    }

@@ -105,6 +105,7 @@ class _Checker:
     def __init__(self, trust: Trust, campaign: str) -> None:
         self._trust, self._campaign = trust, campaign
         self._verdicts: list[Entry] = []
+        self._trained_sha256 = ""
         self._pseudonyms: set[int] = set()
         self.findings, self.model_sha256, self.excluded = Findings(), "", set[str]()
 
@@ -124,7 +125,7 @@ class _Checker:
     def _close_round(self, entry: Entry) -> None:
         findings = self.findings
         findings.rounds += 1
-        if self.model_sha256 not in ("", entry["sent_sha256"]):
+        if self._trained_sha256 not in ("", entry["sent_sha256"]):
             raise ValueError("the model that was sent out is not the result of the round before")
         asked = Asked(self._campaign, findings.rounds, entry["sent_sha256"], entry["sent"])
         for verdict in self._verdicts:
@@ -136,7 +137,8 @@ class _Checker:
             elif verdict["status"] not in _WITHOUT_UPDATE:
                 raise ValueError(f"{verdict['tag']} was judged without a signed update")
         findings.pseudonyms = len(self._pseudonyms)
-        self._verdicts, self.model_sha256 = [], entry["model_sha256"]
+        self._verdicts, self._trained_sha256 = [], entry["model_sha256"]
+        self.model_sha256 = entry.get("finished_sha256", self._trained_sha256)
 
 
 def _check_records(folder: RunFolder, hashes: list[str], live: bool) -> None:

@@ -72,6 +72,7 @@ def round_entries(record: dict[str, Any]) -> Iterator[Entry]:
         "kind": "round",
         **{key: record[key] for key in ("round", "time", "seconds", "pairs", "rolled_back")},
         **{key: fleet[key] for key in ("sent", "sent_sha256", "model_sha256")},
+        **{key: fleet[key] for key in ("finished_sha256",) if key in fleet},
         **{key: record["validation"][key] for key in ("gacc", "srec", "asr")},
     }
 

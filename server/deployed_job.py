@@ -9,9 +9,9 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-from defend_strategy.channel import Channel
 from defend_strategy.interface import Decision
 from defend_strategy.loop.strategy import Defend
+from defend_strategy.weights import Weights
 from defend_wire.statements import File, Plan
 from pki.certificates import Role
 from pki.crl import Crl, Standing
@@ -22,11 +22,12 @@ from road_task.data.load import load_labelled
 from road_task.learner import make_learner, weights_sha256
 from server.audit import campaign_of
 from server.audit_log import LogWriter
-from server.channel import shared_training
+from server.channel import VehicleChannel, shared_training
+from server.checkpoint import Checkpoint
 from server.deployment import DeployedRunSettings, ServerSettings
-from server.job import Job
+from server.job import Job, Part
 from server.signed_channel import SignedChannel
-from server.store import CRL, RELEASE, RunFolder, RunStore
+from server.store import CRL, RELEASE, RunFolder, RunStore, as_begun
 
 GATHER_SECONDS = 30
 """After a start, how long a round that could begin waits for a full cohort."""
@@ -40,69 +41,78 @@ def campaign_in(out: Path) -> str:
     return campaign_of(RunFolder(out)) if (out / "run.json").exists() else secrets.token_hex(16)
 
 
-class DeployedJob(Job):
+def deploy(job: Job, trust: Trust, campaign: str, cohort: int, quorum: int | None) -> None:
+    """Put a job on real vehicles. A round needs `quorum` of them, and is full with `cohort`."""
+    deployment = Deployment(job, trust, campaign, cohort, quorum)
+    job.channel = deployment.channel
+    job.parts.append(deployment)
+
+
+class Deployment(Part):
     """Keeps all that it adds in the rounds' records, so that the checkpoint commits it too."""
 
-    def deploy(self, trust: Trust, campaign: str, cohort: int, quorum: int | None) -> None:
-        """Call this first. A round needs `quorum` vehicles, and is full with `cohort`."""
+    def __init__(
+        self, job: Job, trust: Trust, campaign: str, cohort: int, quorum: int | None
+    ) -> None:
+        self._job, self.settings, self.out = job, job.settings, job.out
         self._trust, self.campaign = trust, campaign
         self._cohort, self._quorum = cohort, quorum or max(2, cohort // 2)
-        self._channel = SignedChannel(self.settings, self.classes, trust, campaign, self._gather)
+        self.channel = SignedChannel(job.settings, job.classes, trust, campaign, self._gather)
         self._standings: dict[str, Standing] = {}
         self._news: list[tuple[str, Standing]] = []
         self._crl, self._gathered = "", False
 
-    def channel(self) -> Channel:
-        return self._channel
-
     def description(self) -> dict[str, Any]:
         if (self.out / "run.json").exists():
-            return super().description() | {"plan": RunFolder(self.out).run["plan"]}
+            return {"plan": RunFolder(self.out).run["plan"]}
+        backbone = self._job.learner.backbone
         plan = Plan(
             campaign=self.campaign,
-            classes=self.classes,
+            classes=self._job.classes,
             task=getattr(self.settings, "task", None),
             training=shared_training(self.settings),
-            backbone=File.of(self.learner.backbone) if self.learner.backbone else None,
+            backbone=File.of(backbone) if backbone else None,
         )
-        return super().description() | {"plan": plan.model_dump(mode="json")}
+        return {"plan": plan.model_dump(mode="json")}
 
     def started(self, store: RunStore, strategy: Defend) -> None:
-        super().started(store, strategy)
         self._strategy, self._blacklist, self._log = strategy, strategy.blacklist, LogWriter(store)
         for record in store.rounds():
             self._standings |= {tag: Standing(*s) for tag, s in record["fleet"]["standings"]}
         done = store.finished_rounds()
         log.info("Campaign %s: %d of %d rounds done", self.campaign, done, self.settings.rounds)
 
-    def measure(self, decision: Decision) -> dict[str, Any]:
-        blacklist, asked = self._strategy.blacklist, self._channel.asked
+    def measure(self, decision: Decision, finished: Weights) -> dict[str, Any]:
+        blacklist, asked = self._strategy.blacklist, self.channel.asked
         fleet = {
             "sent": asked.time,
             "sent_sha256": asked.model_sha256,
             "model_sha256": weights_sha256(decision.model),
-            "statements": self._channel.statements,
+            "finished_sha256": weights_sha256(finished),
+            "statements": self.channel.statements,
             "standings": self._news,
             "excluded": sorted(blacklist - self._blacklist),
         }
         reinstated = [tag for tag, standing in self._news if not standing.revoked]
         self._news, self._blacklist = [], blacklist
-        return super().measure(decision) | {"fleet": fleet, "reinstated": reinstated}
+        return {"fleet": fleet, "reinstated": reinstated}
 
-    def committed(self, store: RunStore, strategy: Defend, record: dict[str, Any]) -> None:
+    def committed(self, store: RunStore, record: dict[str, Any]) -> None:
         self._log.add_round(store.round(record["round"]))
         for tag in record["fleet"]["excluded"]:
             log.warning("Excluded %s in round %d", tag, record["round"])
 
-    def outcome(self, store: RunStore, strategy: Defend) -> dict[str, Any]:
-        checkpoint, summary = store.checkpoint(), store.summary()
-        if checkpoint and not (summary and (store.path / RELEASE).exists()):
+    def outcome(self, store: RunStore, strategy: Defend, last: Checkpoint) -> dict[str, Any]:
+        if not (store.summary() and (store.path / RELEASE).exists()):
             from road_task.export import export  # head training needs torch for nothing else
 
             frozen = load_file(store.backbone) if store.backbone else {}
-            export(self.settings, self.classes, checkpoint.model, frozen, store.path / RELEASE)
-        facts = {"campaign": self.campaign, "revoked": self._count_revoked()}
-        return super().outcome(store, strategy) | facts
+            export(self.settings, self._job.classes, last.finished, frozen, store.path / RELEASE)
+        return {
+            "validation": store.round(last.round)["validation"],
+            "campaign": self.campaign,
+            "revoked": self._count_revoked(),
+        }
 
     def _count_revoked(self) -> int:
         """The vehicles on the CRL, once the RA has decided on each exclusion."""
@@ -162,9 +172,10 @@ class DeployedJob(Job):
                     self._blacklist -= {tag}
 
 
-def deployed_job(settings: ServerSettings) -> DeployedJob:
+def deployed_job(settings: ServerSettings) -> Job:
     """The job of `defend server`."""
     run = DeployedRunSettings(**settings.model_dump(include=set(DeployedRunSettings.model_fields)))
+    run = as_begun(run, settings.out)
     images = load_labelled(settings.validation, run.side, run.classes or None, run.task)
     if images.skipped:
         log.warning(
@@ -176,7 +187,10 @@ def deployed_job(settings: ServerSettings) -> DeployedJob:
     hazard = tuple(map(order.index, images.classes)) if order else None
     learner = make_learner(run, len(images.classes))
     validation = learner.prepare(images.samples)
-    job = DeployedJob(settings.out, True, run, images.classes, hazard, learner, validation)
+    channel = VehicleChannel(run, images.classes)
+    job = Job(
+        settings.out, True, run, images.classes, hazard, learner, validation, channel, run.defense
+    )
     trust = Holder.open(settings.credentials, Role.SERVER).trust
-    job.deploy(trust, campaign_in(settings.out), run.per_round, run.min_vehicles)
+    deploy(job, trust, campaign_in(settings.out), run.per_round, run.min_vehicles)
     return job

@@ -1,32 +1,57 @@
-"""What a training run consists of. The testbed extends it with what only it can know."""
+"""What a training run consists of. A deployment and the testbed each add a part to it."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-
+from defend_common.errors import InputError
+from defend_strategy.calibration import Calibration
 from defend_strategy.channel import Channel
 from defend_strategy.interface import Decision, Defence, Setup
 from defend_strategy.loop.strategy import Defend
-from defend_strategy.validation import confusion, srec_asr
+from defend_strategy.validation import confusion
 from defend_strategy.weights import Weights
+from road_task.data.names import class_number
 from road_task.data.samples import Samples
 from road_task.learner import OUTPUT_LAYER, Learner, logits
-from server.channel import VehicleChannel
-from server.settings import RunSettings
+from server.checkpoint import Checkpoint
+from server.figures import figures
+from server.settings import RunSettings, split_cost
 from server.store import RunStore, open_store
 
 MOST_PROBES = 8
 """Updates that are tried out at once. Each takes two copies of the model."""
+ROUND_TIMEOUT = 3600
+
+
+class Part:
+    """Adds to a run's files. The methods are in the order in which they are called."""
+
+    def description(self) -> dict[str, Any]:
+        """Entries for run.json."""
+        return {}
+
+    def started(self, store: RunStore, strategy: Defend) -> None:
+        """Called before the first round that this process plays."""
+
+    def measure(self, decision: Decision, finished: Weights) -> dict[str, Any]:
+        """Entries for the round's record. `finished` is the model that would be shipped."""
+        return {}
+
+    def committed(self, store: RunStore, record: dict[str, Any]) -> None:
+        """Called when a round is safely stored."""
+
+    def outcome(self, store: RunStore, strategy: Defend, last: Checkpoint) -> dict[str, Any]:
+        """Entries for summary.json."""
+        return {}
 
 
 @dataclass
 class Job:
-    """A run, as the ServerApp needs it. Its methods are in the order in which they are called."""
+    """A run, as the ServerApp needs it."""
 
     out: Path
     resume: bool
@@ -36,16 +61,22 @@ class Job:
     learner: Learner
     validation: Samples
     """Prepared by the learner."""
+    channel: Channel
+    defence: str | Callable[[Setup], Defence]
+    parts: list[Part] = field(default_factory=list)
     first_online: int = 2
     """The clients that must be online before the first round."""
-    beside: ClassVar[frozenset[str]] = frozenset()
+    default_timeout: float = ROUND_TIMEOUT
+    beside: frozenset[str] = frozenset()
     """What the run folder may hold before the run begins."""
 
-    def defence(self) -> str | Callable[[Setup], Defence]:
-        return self.settings.defense
+    def __post_init__(self) -> None:
+        self.costs = costs_of(self.settings.cost, self.classes)
 
-    def channel(self) -> Channel:
-        return VehicleChannel(self.settings, self.classes)
+    @property
+    def timeout(self) -> float:
+        """Seconds that a round waits for replies."""
+        return self.settings.round_timeout or self.default_timeout
 
     def strategy(self) -> Defend:
         """The Strategy, which sees the validation images and no others."""
@@ -53,7 +84,7 @@ class Job:
         return Defend(
             validation.labels,
             lambda model: logits(learner, model, validation),
-            defence=self.defence(),
+            defence=self.defence,
             classes=self.classes,
             output_layer=OUTPUT_LAYER,
             hazard=self.hazard,
@@ -65,57 +96,53 @@ class Job:
             wait=settings.wait,
             seed=settings.seed,
             workers=min(learner.workers, MOST_PROBES),
-            channel=self.channel(),
+            channel=self.channel,
         )
 
-    def description(self) -> dict[str, Any]:
-        """The content of run.json."""
-        return {
-            "settings": self.settings.model_dump(mode="json"),
+    def calibration(self, setup: Setup) -> Calibration | None:
+        """What finishes the model, unless it is shipped as trained."""
+        return Calibration(setup, self.costs) if self.settings.calibrates else None
+
+    @contextmanager
+    def open_store(self) -> Iterator[RunStore]:
+        """The run folder, new or continued."""
+        settings = self.settings
+        run = {
+            "settings": settings.model_dump(mode="json") | {"calibrate": settings.calibrates},
             "classes": list(self.classes),
             "hazard": self.hazard,
             "data_sha256": samples_sha256([self.validation]),
             "synthetic": False,
         }
-
-    @contextmanager
-    def open_store(self) -> Iterator[RunStore]:
-        with open_store(self.out, self.description(), self.resume, self.beside) as store:
+        for part in self.parts:
+            run |= part.description()
+        with open_store(self.out, run, self.resume, self.beside) as store:
             if self.learner.backbone:
                 store.keep_backbone(self.learner.backbone)
             yield store
 
     def initial_model(self) -> Weights:
+        """The model that the first round sends out."""
         return self.learner.initial(self.settings.seed)
-
-    def started(self, store: RunStore, strategy: Defend) -> None:
-        """Called before the first round that this process plays."""
-
-    @property
-    def timeout(self) -> float:
-        """Seconds that a round waits for replies."""
-        return self.settings.round_timeout or 3600
-
-    def measure(self, decision: Decision) -> dict[str, Any]:
-        """Figures of the new model, for the round's record."""
-        return {"validation": self.figures(decision.model, self.validation, decision.pairs)}
-
-    def committed(self, store: RunStore, strategy: Defend, record: dict[str, Any]) -> None:
-        """Called when a round is safely stored."""
-
-    def outcome(self, store: RunStore, strategy: Defend) -> dict[str, Any]:
-        """Entries for summary.json."""
-        return {"validation": store.round(self.settings.rounds)["validation"]}
 
     def figures(
         self, model: Weights, samples: Samples, pairs: Sequence[tuple[int, int]]
     ) -> dict[str, Any]:
-        """GAcc, the confusion matrix, and SRec and ASR as means over `pairs`, if there are any."""
-        matrix = confusion(samples.labels, logits(self.learner, model, samples))
-        rates = np.array([srec_asr(matrix, pair) for pair in pairs], float)
-        srec, asr = rates.mean(axis=0).tolist() if pairs else (None, None)
-        gacc = float(matrix.trace() / matrix.sum())
-        return {"gacc": gacc, "srec": srec, "asr": asr, "confusion": matrix.tolist()}
+        """The figures of a model on prepared samples."""
+        return figures(confusion(samples.labels, logits(self.learner, model, samples)), pairs)
+
+
+def costs_of(texts: Sequence[str], classes: Sequence[str]) -> dict[tuple[int, int], float]:
+    """The cost of each named error, by the numbers of its true and its predicted class."""
+    costs = {}
+    for true, predicted, cost in map(split_cost, texts):
+        pair = class_number(true, classes), class_number(predicted, classes)
+        if pair[0] == pair[1] or pair in costs:
+            raise InputError(
+                f"cost {true}:{predicted}: name two different classes, and each error once"
+            )
+        costs[pair] = cost
+    return costs
 
 
 def samples_sha256(splits: Sequence[Samples]) -> str:

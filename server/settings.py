@@ -1,14 +1,41 @@
 """Settings of a training run, simulated or deployed."""
 
-from pydantic import Field
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
 
 from defend_wire.codec import Codec
-from road_task.settings import TrainingSettings
+from road_task.settings import Names, TrainingSettings
 
 MAY_CHANGE = frozenset(
     {"rounds", "round_timeout", "wait", "device", "engine", "workers", "min_vehicles"}
 )
 """The settings in which a resumed run may differ from the stored one."""
+FORMER: dict[str, Any] = {"calibrate": False}
+"""What a run did that began before the setting existed, where that is not today's default."""
+
+
+def split_cost(text: str) -> tuple[str, str, float]:
+    """The true class, the predicted class and the cost in `water:dry=5`."""
+    pair, _, number = text.rpartition("=")
+    names = [name.strip() for name in pair.split(":")]
+    try:
+        cost = float(number)
+    except ValueError:
+        cost = math.nan
+    if len(names) != 2 or not all(names) or not 0 < cost < math.inf:
+        raise ValueError(
+            f"{text!r} is not of the form TRUE:PREDICTED=COST with a cost above 0, "
+            "such as water:dry=5"
+        )
+    return names[0], names[1], cost
+
+
+def _check_costs(costs: tuple[str, ...]) -> tuple[str, ...]:
+    for cost in costs:
+        split_cost(cost)
+    return costs
 
 
 class RunSettings(TrainingSettings):
@@ -18,6 +45,16 @@ class RunSettings(TrainingSettings):
         "defend",
         description="defend, defend-paper, fedavg, krum, tmean, median, foolsgold, flame, flare, "
         "lfighter, fltrust, oracle (simulated runs only) or a .py file.",
+    )
+    calibrate: bool | None = Field(
+        None,
+        description="Finish the model on the validation images before it is measured or shipped. "
+        "Unset: on for the defence `defend`, and with a cost.",
+    )
+    cost: Annotated[Names, AfterValidator(_check_costs)] = Field(
+        (),
+        description="What an error costs where others cost 1: water:dry=5 makes the model slower "
+        "to take water for dry. May be repeated.",
     )
     per_round: int = Field(20, ge=1, description="Clients asked to train in a round.")
     rounds: int = Field(60, ge=1, le=999_999, description="Rounds of training.")
@@ -32,3 +69,16 @@ class RunSettings(TrainingSettings):
     wait: float = Field(
         600, ge=0, description="Seconds to wait for enough clients before the run stops."
     )
+
+    @model_validator(mode="after")
+    def _check_cost_is_used(self) -> Self:
+        if self.cost and self.calibrate is False:
+            raise ValueError("a cost is applied by calibration; leave out --no-calibrate")
+        return self
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether the model is calibrated."""
+        if self.calibrate is None:
+            return self.defense == "defend" or bool(self.cost)
+        return self.calibrate

@@ -4,20 +4,17 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
 
 from defend_common.errors import InputError
-from defend_strategy.interface import State
 from defend_strategy.weights import Weights
+from server.checkpoint import Checkpoint, encode, read, to_bytes
 from server.files import PARTIAL, replacing, write_bytes, write_json
-from server.settings import MAY_CHANGE
+from server.settings import FORMER, MAY_CHANGE, RunSettings
 
 FORMAT = 1
 CRL = "crl.pem"
@@ -25,19 +22,11 @@ CRL = "crl.pem"
 RELEASE = "release.safetensors"
 """In a run on real vehicles, the final model with backbone and class names, as they get it."""
 _LOCK = ".lock"
+S = TypeVar("S", bound=RunSettings)
 
 
 class StoreError(InputError):
     """A run folder cannot be used as asked."""
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """All that is needed to play the round after `round`."""
-
-    round: int
-    model: Weights
-    defence: State
 
 
 class RunFolder:
@@ -53,7 +42,8 @@ class RunFolder:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.run["settings"]
+        """The run's settings, with those that came after it at the values that it went by."""
+        return FORMER | self.run["settings"]
 
     @property
     def classes(self) -> list[str]:
@@ -91,11 +81,7 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         with self._reading(self._checkpoint):
-            arrays = load_file(self._checkpoint)
-            values = json.loads(arrays["values"].tobytes())
-        model = {name: arrays[f"model/{name}"] for name in values["model"]}
-        memory = {name: arrays[f"defence/{name}"] for name in values["arrays"]}
-        return Checkpoint(values["round"], model, State(values["defence"], memory))
+            return read(self._checkpoint)
 
     def is_running(self) -> bool:
         """Whether a process is training in this folder."""
@@ -140,23 +126,11 @@ class RunStore(RunFolder):
         (self.path / "summary.json").unlink(missing_ok=True)
         (self.path / "rounds").mkdir(exist_ok=True)
         write_json(self.path / f"rounds/{checkpoint.round:06d}.json", record, indent=None)
-        model, state = checkpoint.model, checkpoint.defence
-        values = {
-            "round": checkpoint.round,
-            "model": list(model),
-            "arrays": list(state.arrays),
-            "defence": state.values,
-        }
-        arrays = {
-            "values": np.frombuffer(json.dumps(values).encode(), np.uint8),
-            **{f"model/{name}": array for name, array in model.items()},
-            **{f"defence/{name}": array for name, array in state.arrays.items()},
-        }
-        write_bytes(self._checkpoint, _file(arrays, checkpoint.round))
+        write_bytes(self._checkpoint, encode(checkpoint))
 
     def finish(self, model: Weights, summary: dict[str, Any]) -> None:
         """Store the final model, and then the summary that marks the run as finished."""
-        write_bytes(self.path / "model.safetensors", _file(model, summary["rounds"]))
+        write_bytes(self.path / "model.safetensors", to_bytes(model, round=str(summary["rounds"])))
         write_json(self.path / "summary.json", summary)
 
 
@@ -184,11 +158,27 @@ def open_store(
         raise StoreError(f"another process is training in {path}") from None
     with lock:
         if resume and (path / "run.json").exists():
-            _check_same(RunFolder(path), run)
+            _check_same(stored := RunFolder(path), run)
+            if later := FORMER.keys() - stored.run["settings"].keys():
+                kept = {name: v for name, v in run["settings"].items() if name not in later}
+                run = run | {"settings": kept}
         else:
             check_unused(path, beside)
         write_json(path / "run.json", {"format": FORMAT, **run})
         yield RunStore(path)
+
+
+def as_begun(settings: S, path: Path) -> S:
+    """`settings`, with each default that the run in `path` predates at its former value."""
+    if not (path / "run.json").exists():
+        return settings
+    stored, fields = RunFolder(path).run["settings"], type(settings).model_fields
+    former = {
+        name: value
+        for name, value in FORMER.items()
+        if name not in stored and getattr(settings, name) == fields[name].default
+    }
+    return settings.model_copy(update=former)
 
 
 def _check_same(stored: RunFolder, run: dict[str, Any]) -> None:
@@ -201,8 +191,3 @@ def _check_same(stored: RunFolder, run: dict[str, Any]) -> None:
         raise StoreError(f"cannot resume {stored.path}: its images or classes have changed")
     if new["rounds"] < (done := stored.finished_rounds()):
         raise StoreError(f"{stored.path} has finished {done} rounds, more than {new['rounds']}")
-
-
-def _file(arrays: Weights, number: int) -> bytes:
-    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return save(contiguous, {"round": str(number)})

@@ -1,18 +1,19 @@
 """A run of a simulated fleet: the server's job, measured against the truth."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from defend_strategy import defences, plugins
-from defend_strategy.channel import Channel
-from defend_strategy.interface import Decision, Defence, Setup
+from defend_strategy.interface import Decision, Defence
 from defend_strategy.loop.strategy import Defend
+from defend_strategy.weights import Weights
+from server.checkpoint import Checkpoint
+from server.figures import RATES
 from server.files import write_json
-from server.job import Job, samples_sha256
-from server.store import RunStore
+from server.job import Job, Part, samples_sha256
+from server.store import RunStore, as_begun
 from testbed.channel import SimulatedChannel
 from testbed.oracle import Oracle
 from testbed.scenario import Scenario
@@ -26,29 +27,16 @@ def find_defence(name: str) -> type[Defence]:
     return Oracle if name == "oracle" else plugins.find(name, defences, Defence, also=("oracle",))
 
 
-class SimulatedJob(Job):
-    """Adds the test split and the attackers' names to the records. No defence sees either."""
+class GroundTruth(Part):
+    """Adds the test split and the attackers' names to a run's files. No defence sees either."""
 
-    def __init__(self, scenario: Scenario, out: Path, resume: bool) -> None:
-        settings, data, learner = scenario.settings, scenario.data, scenario.learner
-        validation = learner.prepare(data.validation)
-        super().__init__(
-            out, resume, settings, data.classes, data.hazard, learner, validation, settings.clients
-        )
-        self.scenario, self._truth = scenario, scenario.truth()
-        self._test = learner.prepare(data.test)
-
-    def defence(self) -> Callable[[Setup], Defence]:
-        found = find_defence(self.settings.defense)
-        return partial(Oracle, malicious=self._truth["malicious"]) if found is Oracle else found
-
-    def channel(self) -> Channel:
-        names = map(self.scenario.name, range(self.scenario.settings.clients))
-        return SimulatedChannel(self.settings, self.classes, frozenset(names))
+    def __init__(self, job: Job, scenario: Scenario, truth: dict[str, Any]) -> None:
+        self._job, self._scenario, self._truth = job, scenario, truth
+        self.test = job.learner.prepare(scenario.data.test)
 
     def description(self) -> dict[str, Any]:
-        data = self.scenario.data
-        return super().description() | {
+        data = self._scenario.data
+        return {
             "data_sha256": samples_sha256([data.train, data.validation, data.test]),
             "synthetic": data.synthetic,
             "images": {split: len(vars(data)[split]) for split in ("train", "validation", "test")},
@@ -57,30 +45,61 @@ class SimulatedJob(Job):
 
     def started(self, store: RunStore, strategy: Defend) -> None:
         write_json(store.path / "truth.json", self._truth)
-        data, settings = self.scenario.data, self.scenario.settings
+        data, settings = self._scenario.data, self._scenario.settings
         log.info(
             "%s: %d %straining images of %d classes, %d clients, %d malicious",
             *(settings.defense, len(data.train), "synthetic " * data.synthetic, len(data.classes)),
-            *(settings.clients, len(self.scenario.malicious)),
+            *(settings.clients, len(self._scenario.malicious)),
         )
 
-    @property
-    def timeout(self) -> float:
-        return self.settings.round_timeout or _NO_LIMIT
+    def measure(self, decision: Decision, finished: Weights) -> dict[str, Any]:
+        return {"test": self._figures(finished)}
 
-    def measure(self, decision: Decision) -> dict[str, Any]:
-        test = self.figures(decision.model, self._test, self.scenario.attack.pairs)
-        return super().measure(decision) | {"test": test}
-
-    def outcome(self, store: RunStore, strategy: Defend) -> dict[str, Any]:
+    def outcome(self, store: RunStore, strategy: Defend, last: Checkpoint) -> dict[str, Any]:
         malicious, excluded = self._truth["malicious"], strategy.blacklist
         attackers = {name for name, flipped in malicious.items() if flipped}
-        test = store.round(self.settings.rounds)["test"]
+        finished = self._figures(last.finished)
+        trained = self._figures(last.model) if last.calibrated else finished
         return {
-            **{key: test[key] for key in ("gacc", "srec", "asr")},
+            **{key: finished[key] for key in (*RATES, "pairs", "confusion")},
+            "uncalibrated": {key: trained[key] for key in (*RATES, "pairs", "confusion")},
             "attackers": len(attackers),
             "attackers_excluded": len(attackers & excluded),
             "honest_excluded": len(excluded - malicious.keys()),
             "revoked": 0,
-            "synthetic": self.scenario.data.synthetic,
+            "synthetic": self._scenario.data.synthetic,
         }
+
+    def _figures(self, model: Weights) -> dict[str, Any]:
+        return self._job.figures(model, self.test, self._scenario.attack.pairs)
+
+
+def scenario_job(scenario: Scenario, out: Path, resume: bool, truth: dict[str, Any]) -> Job:
+    """The job of a scenario, whose attackers go by the names in `truth`."""
+    settings, data, learner = scenario.settings, scenario.data, scenario.learner
+    found = find_defence(settings.defense)
+    names = frozenset(map(scenario.name, range(settings.clients)))
+    job = Job(
+        out,
+        resume,
+        as_begun(settings, out),
+        data.classes,
+        data.hazard,
+        learner,
+        learner.prepare(data.validation),
+        SimulatedChannel(settings, data.classes, names),
+        partial(Oracle, malicious=truth["malicious"]) if found is Oracle else found,
+        first_online=settings.clients,
+    )
+    job.parts.append(GroundTruth(job, scenario, truth))
+    return job
+
+
+def simulated_job(scenario: Scenario, out: Path, resume: bool) -> Job:
+    """The job of `defend simulate`."""
+    job = scenario_job(scenario, out, resume, scenario.truth())
+    job.default_timeout = _NO_LIMIT
+    return job
+
+
+SimulatedJob = simulated_job
