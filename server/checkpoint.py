@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from safetensors import safe_open
 from safetensors.numpy import save
 
 from defend_strategy.interface import State
 from defend_strategy.weights import Weights
 from road_task.learner import weights_sha256
+from server.stored_weights import read_arrays
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,13 @@ def encode(checkpoint: Checkpoint) -> bytes:
 
 def read(path: Path) -> Checkpoint:
     """The checkpoint in a file. Raises ValueError if it is not what was written."""
-    with safe_open(path, "numpy") as file:
-        arrays, metadata = (
-            {name: file.get_tensor(name) for name in file.offset_keys()},
-            file.metadata(),
-        )
+    arrays, metadata = read_arrays(path)
     values = json.loads(arrays["values"].tobytes())
     if "groups" in values or "sha256" in metadata:
         if metadata != {"round": str(values["round"]), "sha256": weights_sha256(arrays)}:
             raise ValueError("its content does not match its hash")
+    elif metadata != {"round": str(values["round"])}:
+        raise ValueError("it names two different rounds")
     else:  # a checkpoint from before calibration and hashes
         values["groups"] = {
             "model": {name: f"model/{name}" for name in values["model"]},

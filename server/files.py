@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,9 @@ def replacing(path: Path) -> Iterator[Path]:
         _sync(partial)
         partial.replace(path)
         _sync(path.parent)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write names no file
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -27,6 +31,12 @@ def write_bytes(path: Path, data: bytes) -> None:
     """Replace `path` with `data`."""
     with replacing(path) as partial:
         partial.write_bytes(data)
+
+
+def copy_file(source: Path, path: Path) -> None:
+    """Replace `path` with a copy of `source`."""
+    with replacing(path) as partial:
+        shutil.copyfile(source, partial)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

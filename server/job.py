@@ -18,9 +18,10 @@ from road_task.data.names import class_number
 from road_task.data.samples import Samples
 from road_task.learner import OUTPUT_LAYER, Learner, logits
 from server.checkpoint import Checkpoint
-from server.figures import figures
+from server.records import Figures
 from server.settings import RunSettings, split_cost
 from server.store import RunStore, open_store
+from server.stored_weights import backbone_fingerprint
 
 MOST_PROBES = 8
 """Updates that are tried out at once. Each takes two copies of the model."""
@@ -114,6 +115,8 @@ class Job:
             "data_sha256": samples_sha256([self.validation]),
             "synthetic": False,
         }
+        if self.learner.backbone and not (self.out / "run.json").exists():
+            run["backbone_sha256"] = backbone_fingerprint(self.learner.backbone)
         for part in self.parts:
             run |= part.description()
         with open_store(self.out, run, self.resume, self.beside) as store:
@@ -129,7 +132,8 @@ class Job:
         self, model: Weights, samples: Samples, pairs: Sequence[tuple[int, int]]
     ) -> dict[str, Any]:
         """The figures of a model on prepared samples."""
-        return figures(confusion(samples.labels, logits(self.learner, model, samples)), pairs)
+        matrix = confusion(samples.labels, logits(self.learner, model, samples))
+        return Figures(confusion=matrix.tolist()).report(list(pairs))
 
 
 def costs_of(texts: Sequence[str], classes: Sequence[str]) -> dict[tuple[int, int], float]:

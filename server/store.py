@@ -1,32 +1,47 @@
 """The run folder. Its format is described in docs/run-folder.md."""
 
 import json
-import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
 from defend_common.errors import InputError
+from defend_strategy.interface import Status
 from defend_strategy.weights import Weights
+from defend_wire.statements import File
+from road_task.features import backbone_facts
+from road_task.learner import weights_sha256
+from road_task.settings import TrainingSettings
 from server.checkpoint import Checkpoint, encode, read, to_bytes
-from server.files import PARTIAL, replacing, write_bytes, write_json
+from server.files import PARTIAL, copy_file, write_bytes, write_json
+from server.records import Event, Gate, RoundRecord
 from server.settings import FORMER, MAY_CHANGE, RunSettings
+from server.stored_weights import read_backbone, read_model
 
 FORMAT = 1
 CRL = "crl.pem"
 """In a run on real vehicles, the newest CRL. The gateway fetches it."""
 RELEASE = "release.safetensors"
 """In a run on real vehicles, the final model with backbone and class names, as they get it."""
+MODEL = "model.safetensors"
+EVENTS = "events.json"
+_FIXED_AT_START = ("plan", "backbone_sha256", "start")
 _LOCK = ".lock"
+_LOCK_SECONDS = 2  # lets a reader finish its look at the lock
 S = TypeVar("S", bound=RunSettings)
 
 
 class StoreError(InputError):
     """A run folder cannot be used as asked."""
+
+
+class InUse(StoreError):
+    """Another process writes to a run folder."""
 
 
 class RunFolder:
@@ -36,7 +51,7 @@ class RunFolder:
         self.path = path
         if not (path / "run.json").is_file():
             raise StoreError(f"{path} is not a run folder: it has no run.json")
-        self.run: dict[str, Any] = self._json("run.json")
+        self.run: dict[str, Any] = self._json(path / "run.json")
         if (found := self.run.get("format")) != FORMAT:
             raise StoreError(f"{path} has format {found}, and this release reads format {FORMAT}")
 
@@ -44,6 +59,13 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         """The run's settings, with those that came after it at the values that it went by."""
         return FORMER | self.run["settings"]
+
+    @property
+    def training(self) -> TrainingSettings:
+        """The settings that say what the model is."""
+        names = TrainingSettings.model_fields.keys() & self.settings.keys()
+        with self._reading(self.path / "run.json"):
+            return TrainingSettings.model_validate({name: self.settings[name] for name in names})
 
     @property
     def classes(self) -> list[str]:
@@ -62,11 +84,52 @@ class RunFolder:
 
     def round(self, number: int) -> dict[str, Any]:
         """The record of one round."""
-        return self._json(f"rounds/{number:06d}.json")
+        return self._json(self._round_file(number))
 
     def rounds(self) -> Iterator[dict[str, Any]]:
         """The records of the finished rounds, in order."""
         return map(self.round, range(1, self.finished_rounds() + 1))
+
+    def record(self, number: int) -> RoundRecord:
+        """One round, typed."""
+        record = self.round(number)
+        with self._reading(self._round_file(number)):
+            return RoundRecord.model_validate(record)
+
+    def records(self) -> Iterator[RoundRecord]:
+        """The finished rounds, typed and in order."""
+        return map(self.record, range(1, self.finished_rounds() + 1))
+
+    def events(self) -> list[Event]:
+        """What happened while the run stood finished, oldest first."""
+        stored = self.stored_events()
+        with self._reading(self.path / EVENTS):
+            return list(map(Event.model_validate, stored))
+
+    def stored_events(self) -> list[dict[str, Any]]:
+        """The events as they were written, which is how the audit log holds them."""
+        with self._reading(self.path / EVENTS):
+            return (self._optional(EVENTS) or {"events": []})["events"]
+
+    def gate(self) -> Gate | None:
+        """The release gate's verdict, if the run is finished and went through the gate."""
+        gate = (self.summary() or {}).get("gate")
+        with self._reading(self.path / "summary.json"):
+            return Gate.model_validate(gate) if gate else None
+
+    def blacklist(self) -> frozenset[str]:
+        """The vehicles that the defence excluded, and that have not been reinstated since."""
+        if summary := self.summary():
+            with self._reading(self.path / "summary.json"):
+                done, excluded = summary["rounds"], set(summary["excluded"])
+            return frozenset(excluded - self._reinstated().get(done, set()))
+        excluded, reinstated = set(), self._reinstated()
+        for record in self.records():
+            excluded -= set(record.reinstated)
+            excluded |= {c for c, v in record.verdicts.items() if v.status == Status.EXCLUDED}
+            excluded |= set(record.excluded)
+            excluded -= reinstated.get(record.round, set())
+        return frozenset(excluded)
 
     def summary(self) -> dict[str, Any] | None:
         """The outcome, once all rounds are finished."""
@@ -81,7 +144,40 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         with self._reading(self._checkpoint):
-            return read(self._checkpoint)
+            checkpoint = read(self._checkpoint)
+        # Older checkpoints have no hash of their own, but the summary or the record may have one.
+        summary, fleet = self.summary() or {}, self.round(checkpoint.round).get("fleet", {})
+        ended = summary.get("model_sha256") if summary.get("rounds") == checkpoint.round else None
+        for model, sha256 in (
+            (checkpoint.model, fleet.get("model_sha256")),
+            (checkpoint.finished, ended),
+        ):
+            if sha256 and sha256 != weights_sha256(model):
+                raise StoreError(f"{self._checkpoint} is damaged: it is not the recorded model")
+        return checkpoint
+
+    def model(self) -> Weights:
+        """The model to ship, as of the last finished round, checked against its hash."""
+        if summary := self.summary():
+            with self._reading(self.path / MODEL):
+                return read_model(self.path / MODEL, summary["model_sha256"], summary["rounds"])
+        if checkpoint := self.checkpoint():
+            return checkpoint.finished
+        raise StoreError(f"{self.path} has no model yet: no round has finished")
+
+    def frozen(self) -> Weights:
+        """The backbone of head training, checked against its hashes. Otherwise nothing."""
+        if not self.backbone:
+            return {}
+        with self._reading(self.backbone):
+            planned = self.run.get("plan", {}).get("backbone")
+            if planned and File.of(self.backbone) != File.model_validate(planned):
+                raise ValueError("it is not the file that the campaign's plan names")
+            return read_backbone(self.backbone, self.run.get("backbone_sha256"))
+
+    def weights(self) -> tuple[Weights, Weights]:
+        """The `model` and the `frozen` weights, which together are the whole network."""
+        return self.model(), self.frozen()
 
     def is_running(self) -> bool:
         """Whether a process is training in this folder."""
@@ -97,18 +193,30 @@ class RunFolder:
     def _checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
 
-    def _optional(self, name: str) -> dict[str, Any] | None:
-        return self._json(name) if (self.path / name).exists() else None
+    def _round_file(self, number: int) -> Path:
+        return self.path / f"rounds/{number:06d}.json"
 
-    def _json(self, name: str) -> dict[str, Any]:
-        with self._reading(self.path / name):
-            return json.loads((self.path / name).read_bytes())
+    def _reinstated(self) -> dict[int, set[str | None]]:
+        reinstated = defaultdict(set)
+        for event in self.events():
+            if event.kind == "reinstatement":
+                reinstated[event.round].add(event.tag)
+        return reinstated
+
+    def _optional(self, name: str) -> dict[str, Any] | None:
+        return self._json(self.path / name) if (self.path / name).exists() else None
+
+    def _json(self, path: Path) -> dict[str, Any]:
+        with self._reading(path):
+            return json.loads(path.read_bytes())
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except (ValueError, KeyError, SafetensorError) as error:
+        except StoreError:
+            raise
+        except (ValueError, KeyError, TypeError, SafetensorError) as error:
             raise StoreError(f"{path} is damaged: {error}") from error
 
 
@@ -116,22 +224,31 @@ class RunStore(RunFolder):
     """Writes a run. Get one from `open_store`."""
 
     def keep_backbone(self, source: Path) -> None:
-        """Copy the frozen weights in, so that the folder holds the whole model."""
-        if self.backbone and not self.backbone.exists():
-            with replacing(self.backbone) as partial:
-                shutil.copyfile(source, partial)
+        """Copy the frozen weights in, so that the folder holds the whole model, or check the copy."""
+        if not self.backbone:
+            return
+        if not self.backbone.exists():
+            copy_file(source, self.backbone)
+        self.frozen()
+        if backbone_facts(source) != backbone_facts(self.backbone):
+            raise StoreError(f"cannot resume {self.path}: its initial weights have changed")
 
     def commit(self, record: dict[str, Any], checkpoint: Checkpoint) -> None:
         """Store a finished round. A crash before the checkpoint is in place leaves it unplayed."""
         (self.path / "summary.json").unlink(missing_ok=True)
         (self.path / "rounds").mkdir(exist_ok=True)
-        write_json(self.path / f"rounds/{checkpoint.round:06d}.json", record, indent=None)
+        write_json(self._round_file(checkpoint.round), record, indent=None)
         write_bytes(self._checkpoint, encode(checkpoint))
 
     def finish(self, model: Weights, summary: dict[str, Any]) -> None:
         """Store the final model, and then the summary that marks the run as finished."""
-        write_bytes(self.path / "model.safetensors", to_bytes(model, round=str(summary["rounds"])))
+        write_bytes(self.path / MODEL, to_bytes(model, round=str(summary["rounds"])))
         write_json(self.path / "summary.json", summary)
+
+    def add_event(self, event: Event) -> None:
+        """Store an event. `LogWriter.add_event` calls this, and then logs it."""
+        stored = event.model_dump(mode="json", exclude_defaults=True)
+        write_json(self.path / EVENTS, {"events": [*self.stored_events(), stored]})
 
 
 def check_unused(path: Path, beside: frozenset[str] = frozenset()) -> None:
@@ -151,21 +268,32 @@ def open_store(
     if not (resume and (path / "run.json").exists()):
         check_unused(path, beside)
     path.mkdir(parents=True, exist_ok=True)
-    try:
-        # The short wait lets a reader finish its look at the lock.
-        lock = FileLock(path / _LOCK).acquire(timeout=2)
-    except Timeout:
-        raise StoreError(f"another process is training in {path}") from None
-    with lock:
+    with _lock(path):
         if resume and (path / "run.json").exists():
             _check_same(stored := RunFolder(path), run)
             if later := FORMER.keys() - stored.run["settings"].keys():
                 kept = {name: v for name, v in run["settings"].items() if name not in later}
                 run = run | {"settings": kept}
+            run = run | {key: stored.run[key] for key in _FIXED_AT_START if key in stored.run}
         else:
             check_unused(path, beside)
         write_json(path / "run.json", {"format": FORMAT, **run})
         yield RunStore(path)
+
+
+@contextmanager
+def reopen_store(path: Path, wait: float = _LOCK_SECONDS) -> Iterator[RunStore]:
+    """Add to an existing run, as the only writer."""
+    store = RunStore(path)
+    with _lock(path, wait):
+        yield store
+
+
+def _lock(path: Path, wait: float = _LOCK_SECONDS) -> AcquireReturnProxy:
+    try:
+        return FileLock(path / _LOCK).acquire(timeout=wait)
+    except Timeout:
+        raise InUse(f"another process is training in {path}") from None
 
 
 def as_begun(settings: S, path: Path) -> S:

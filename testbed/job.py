@@ -10,7 +10,6 @@ from defend_strategy.interface import Decision, Defence
 from defend_strategy.loop.strategy import Defend
 from defend_strategy.weights import Weights
 from server.checkpoint import Checkpoint
-from server.figures import RATES
 from server.files import write_json
 from server.job import Job, Part, samples_sha256
 from server.store import RunStore, as_begun
@@ -61,8 +60,8 @@ class GroundTruth(Part):
         finished = self._figures(last.finished)
         trained = self._figures(last.model) if last.calibrated else finished
         return {
-            **{key: finished[key] for key in (*RATES, "pairs", "confusion")},
-            "uncalibrated": {key: trained[key] for key in (*RATES, "pairs", "confusion")},
+            **finished,
+            "uncalibrated": trained,
             "attackers": len(attackers),
             "attackers_excluded": len(attackers & excluded),
             "honest_excluded": len(excluded - malicious.keys()),
