@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from filelock import FileLock, Timeout
 
 from client.assignment import Assignment
+from client.download import download
 from client.link import SERVER, GaveUp, Link
 from client.node import NODE_KEY, run_node
 from client.settings import AgentSettings, VehicleSettings
@@ -112,7 +113,7 @@ class Agent:
         self._complaint.clear()
         if plan.model:
             (out := settings.out or self._holder.folder).mkdir(parents=True, exist_ok=True)
-            await link.download(plan.model, out / MODEL)
+            await download(link, plan, plan.model, out / MODEL)
             write_private(out / SIGNATURE, signed.model_dump_json(indent=2) + "\n")
             log.info("Training has finished. The signed model is %s", out / MODEL)
             return
@@ -120,7 +121,7 @@ class Agent:
         log.info("Joined campaign %s as %s", plan.campaign, tag)
         backbone = self._holder.folder / "backbone.safetensors" if plan.backbone else None
         if plan.backbone and backbone:
-            await link.download(plan.backbone, backbone)
+            await download(link, plan, plan.backbone, backbone)
 
         async def run() -> int:
             port = settings.supernode_port

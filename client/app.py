@@ -5,8 +5,8 @@ from typing import Protocol
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
-from safetensors.numpy import load
 
+from client.held import HeldModel
 from defend_wire import codec, records
 from defend_wire.codec import Weights
 from defend_wire.records import Instruction
@@ -26,12 +26,14 @@ class Participant(Protocol):
 def make_client_app(
     participant_of: Callable[[Context], Participant],
     sign: Callable[[int, Weights, bytes], str] | None = None,
+    held: HeldModel | None = None,
 ) -> ClientApp:
     """A ClientApp that serves each message with the participant of the message's node.
 
     `sign` turns the round, the model received and the encoded update into a signed statement.
+    `held` keeps the model from one turn to the next. Without it, each message must hold all of it.
     """
-    app = ClientApp()
+    app, models = ClientApp(), held or HeldModel(None)
 
     @app.query()
     def name(message: Message, context: Context) -> Message:
@@ -39,8 +41,8 @@ def make_client_app(
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        instruction, model_file = records.read_instruction(message.content)
-        model = load(model_file)
+        instruction, coded = records.read_instruction(message.content)
+        model = models.receive(instruction, coded)
         update = participant_of(context).train(instruction, model)
         data = b"" if update is None else codec.encode(update, model, instruction.codec)
         statement = sign(instruction.round, model, data) if sign else ""

@@ -19,6 +19,12 @@ class Instruction:
     classes: list[str]
     training: dict[str, Any]
     """The values of the training settings."""
+    model_sha256: str = ""
+    """The hash of the model, where it is rounded and coded."""
+    base_sha256: str = ""
+    """The hash of the earlier model against which it is coded, if any."""
+    model_bytes: int = 0
+    """The size of the model's arrays."""
 
 
 def blob_record(data: bytes) -> ArrayRecord:
@@ -29,15 +35,20 @@ def blob_record(data: bytes) -> ArrayRecord:
 def write_instruction(
     instruction: Instruction, model: ArrayRecord, config: ConfigRecord
 ) -> RecordDict:
-    """A training message. `model` is a `blob_record`, which a round's messages share."""
+    """A training message. `model` is a `blob_record`, which several messages may share."""
     values = ConfigRecord({**config, "instruction": json.dumps(vars(instruction))})
     return RecordDict({"config": values, "model": model})
 
 
 def read_instruction(content: RecordDict) -> tuple[Instruction, bytes]:
-    """The instruction in a training message, and the model as a safetensors file."""
+    """The instruction in a training message, and the bytes of its `RoundedModel`."""
     values = json.loads(str(content.config_records["config"]["instruction"]))
     return Instruction(**values), content.array_records["model"]["blob"].data
+
+
+def model_bytes(content: RecordDict) -> int:
+    """The size of the model in a training message, once it is decoded."""
+    return read_instruction(content)[0].model_bytes
 
 
 def write_update(data: bytes, statement: str = "") -> RecordDict:

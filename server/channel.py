@@ -12,6 +12,8 @@ from safetensors.numpy import save
 from defend_strategy.loop.replies import BadReply
 from defend_strategy.weights import Weights
 from defend_wire import codec, records
+from defend_wire.entropy import Undecodable
+from defend_wire.rounding import RoundedModel
 from road_task.settings import TrainingSettings
 from server.settings import RunSettings
 
@@ -41,19 +43,24 @@ class VehicleChannel:
     def pack(
         self, number: int, model: Weights, config: ConfigRecord, clients: Sequence[str]
     ) -> list[RecordDict]:
-        record = records.blob_record(save(model))
+        # Simulated clients get the rounded model that vehicles would decode, and skip the coding.
+        record = records.blob_record(save(RoundedModel.of(model, self.settings.codec).weights()))
         return [
-            records.write_instruction(self._instruction(number, client), record, config)
+            records.write_instruction(self._instruction(number, client, model), record, config)
             for client in clients
         ]
 
     def unpack(self, client: str, content: RecordDict, model: Weights) -> Weights | None:
+        """The client's change, applied to the exact model and not to the rounded one."""
         data = records.read_update(content)
         try:
             return codec.decode(data, model, self.settings.codec) if data else None
-        except ValueError as error:
+        except Undecodable as error:
             raise BadReply(str(error)) from error
 
-    def _instruction(self, number: int, client: str) -> records.Instruction:
+    def _instruction(self, number: int, client: str, model: Weights) -> records.Instruction:
         seed = training_seed(self.settings.seed, number, client)
-        return records.Instruction(number, seed, self.settings.codec, self.classes, self._training)
+        size = sum(array.nbytes for array in model.values())
+        return records.Instruction(
+            number, seed, self.settings.codec, self.classes, self._training, model_bytes=size
+        )

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
@@ -14,6 +15,7 @@ from pki.errors import Refused
 from pki.messages import Signed
 from pki.trust import Trust
 from road_task.learner import weights_sha256
+from server.broadcast import Broadcast
 from server.channel import VehicleChannel
 from server.settings import RunSettings
 from server.statements import Asked, check_statement
@@ -34,6 +36,10 @@ class SignedChannel(VehicleChannel):
         super().__init__(settings, classes)
         self._trust, self._gather = trust, gather
         self.asked = Asked(campaign, 0, "", 0)
+        """The latest round, with the hash of the rounded model that was sent."""
+        self.source_sha256 = ""
+        """The hash of the exact model behind that one."""
+        self._broadcast = Broadcast(settings.codec)
         self.statements: dict[str, dict[str, str]] = {}
         """The valid statements of the latest round, by link tag."""
 
@@ -43,9 +49,15 @@ class SignedChannel(VehicleChannel):
     def pack(
         self, number: int, model: Weights, config: ConfigRecord, clients: Sequence[str]
     ) -> list[RecordDict]:
-        self.asked = Asked(self.asked.campaign, number, weights_sha256(model), time.time())
-        self.statements = {}
-        return super().pack(number, model, config, clients)
+        sha256, parcels = self._broadcast.send(model, clients)
+        self.asked = Asked(self.asked.campaign, number, sha256, time.time())
+        self.source_sha256, self.statements = weights_sha256(model), {}
+        contents = []
+        for client, (base, record) in zip(clients, parcels, strict=True):
+            instruction = self._instruction(number, client, model)
+            instruction = replace(instruction, model_sha256=sha256, base_sha256=base)
+            contents.append(records.write_instruction(instruction, record, config))
+        return contents
 
     def unpack(self, client: str, content: RecordDict, model: Weights) -> Weights | None:
         if not (text := records.read_statement(content)):
@@ -60,4 +72,5 @@ class SignedChannel(VehicleChannel):
         if statement.update_sha256 != hashlib.sha256(records.read_update(content)).hexdigest():
             raise BadReply("the signature is for another update")
         self.statements[client] = signed.model_dump()
+        self._broadcast.confirm(client, statement.model_sha256)
         return super().unpack(client, content, model)

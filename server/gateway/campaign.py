@@ -1,20 +1,23 @@
 """What the gateway knows of the campaign, from the run folder, and what it owes the PKI."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 
-from defend_wire.statements import File, Part, Plan
+from defend_wire.statements import News, NewsQuery, Part, Plan, Verdict
 from pki.crl import Crl
 from pki.errors import Reason, Refused
 from pki.messages import Report
 from pki.trust import Identity, Trust
 from server.audit_log import LogReader
 from server.files import write_bytes
+from server.gateway.downloads import Downloads
 from server.gateway.metrics import Metrics
-from server.store import CRL, RELEASE, RunFolder
+from server.store import CRL, RunFolder
 
-PART_BYTES = 2**21
+KEPT_VERDICTS = 100
+"""How many of its latest verdicts a vehicle can ask for."""
+_ENDS_OF_BATCHES = ("campaign", "round", "release", "hold", "rollback")
 
 
 class Campaign:
@@ -27,7 +30,8 @@ class Campaign:
         self._log, self._round = LogReader(folder), 0
         self._decisions: dict[str, int] = {}
         self._exclusions: dict[str, Report] = {}
-        self._files: dict[str, Path] = {}
+        self._verdicts: dict[str, deque[Verdict]] = defaultdict(lambda: deque(maxlen=KEPT_VERDICTS))
+        self._downloads, self._plan_sha256 = Downloads(folder), ""
         self.crl: Crl | None = None
         self.heads: deque[tuple[int, str]] = deque()
         """The length and hash of the log after each round, until the RA has them."""
@@ -48,6 +52,8 @@ class Campaign:
                     self._open(Plan.model_validate(entry["plan"]))
                 case "round":
                     self._round = entry["round"]
+                case "verdict":
+                    self._verdicts[entry["tag"]].append(Verdict.model_validate(entry))
                 case "revocation" | "reinstatement":
                     self._decisions[entry["tag"]] = entry["decision"]
                 case "exclusion":
@@ -57,7 +63,7 @@ class Campaign:
                         since=self._decisions.get(entry["tag"], 0),
                         reason=f"round {entry['round']}: {entry['reason']}"[:500],
                     )
-            if entry["kind"] in ("campaign", "round"):
+            if entry["kind"] in _ENDS_OF_BATCHES:
                 self.heads.append((self._log.chain.entries, self._log.chain.sha256))
 
     def accept_crl(self, pem: str) -> None:
@@ -80,40 +86,53 @@ class Campaign:
         if pseudonym.subject.campaign != self.plan.campaign:
             raise Refused(Reason.CAMPAIGN, "the pseudonym is for another campaign")
         pseudonym.check_time(now)
-        if self._is_unreported(pseudonym.subject.name):
-            raise Refused(Reason.REVOKED, "this vehicle is excluded, and is being revoked")
+        if self._is_excluded(tag := pseudonym.subject.name):
+            reason = self._exclusions[tag].reason
+            raise Refused(Reason.REVOKED, f"this vehicle is revoked: it was excluded in {reason}")
         if self.crl is None:
             raise Refused(Reason.STALE_CRL, "the server has no CRL yet")
         self.crl.check(pseudonym, now)
 
     def release(self) -> None:
-        """Add the final model to the plan, once it is stored and the RA has all that it is owed."""
-        owed = self.heads or self.unreported().keys() - self.unresolved
-        if self.plan.model or self._round < self._rounds or owed:
+        """Bring the plan up to date with the folder, once the RA has all that it is owed."""
+        if self.heads or self.unreported().keys() - self.unresolved:
             return
-        summary = RunFolder(self._folder).summary()
-        if summary and summary["rounds"] == self._rounds and (self._folder / RELEASE).exists():
-            model = self._offer(File.of(self._folder / RELEASE), RELEASE)
-            self.plan = self.plan.model_copy(update={"model": model})
+        finished = self.plan.finished or self._has_summary()
+        # The offer is written before the summary, so it is read after it.
+        if self._downloads.refresh(finished) or finished != self.plan.finished:
+            self._publish(self.plan, finished)
 
     def read(self, part: Part) -> bytes:
         """A part of a file that the plan names."""
-        if part.sha256 not in self._files:
-            raise Refused(Reason.UNKNOWN, "the plan names no such file")
-        with self._files[part.sha256].open("rb") as file:
-            file.seek(part.offset)
-            return file.read(PART_BYTES)
+        return self._downloads.read(part)
+
+    def news(self, tag: str, query: NewsQuery) -> News:
+        """The campaign's progress, and the verdicts on the vehicle with `tag` alone."""
+        verdicts = [v for v in self._verdicts.get(tag, ()) if query.since < v.round <= self._round]
+        return News(
+            round=self._round, rounds=self._rounds, verdicts=verdicts, plan_sha256=self._plan_sha256
+        )
+
+    def _has_summary(self) -> bool:
+        summary = RunFolder(self._folder).summary() if self._round >= self._rounds else None
+        return summary is not None and summary["rounds"] == self._rounds
+
+    def _publish(self, plan: Plan, finished: bool) -> None:
+        files = {"offer": self._downloads.offer, "packed": dict(self._downloads.packed)}
+        self.plan = plan.model_copy(update={"finished": finished, **files})
+        self._plan_sha256 = self.plan.sha256
 
     def _open(self, plan: Plan) -> None:
-        self.plan = plan
         if plan.backbone:
-            self._offer(plan.backbone, "backbone.safetensors")
+            self._downloads.add(plan.backbone, self._folder / "backbone.safetensors")
+        self._publish(plan, finished=False)
         if (stored := self._folder / CRL).exists():
             self.crl = Crl.parse(stored.read_text(), self._trust, plan.campaign)
 
-    def _offer(self, file: File, name: str) -> File:
-        self._files[file.sha256] = self._folder / name
-        return file
+    def _is_excluded(self, tag: str) -> bool:
+        """Whether a vehicle is out, and the defence has excluded it."""
+        is_revoked = self.crl is not None and self.crl.standing(tag).revoked
+        return tag in self._exclusions and (is_revoked or self._is_unreported(tag))
 
     def _is_unreported(self, tag: str) -> bool:
         if not (report := self._exclusions.get(tag)):

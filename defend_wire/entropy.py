@@ -1,0 +1,61 @@
+"""Lossless compression with Zstandard. A reader states the size that it expects."""
+
+import numpy as np
+import zstandard
+
+from defend_common.errors import InputError
+
+_WINDOW_LOG = 17
+# Weights hardly repeat, so the search for repeats is cut short and Huffman coding does the work.
+_PARAMETERS = zstandard.ZstdCompressionParameters(
+    strategy=zstandard.STRATEGY_FAST, window_log=_WINDOW_LOG, hash_log=6, min_match=7
+)
+
+
+class Undecodable(InputError):
+    """Bytes do not stand for what they should."""
+
+
+def pack_steps(steps: np.ndarray) -> bytes:
+    """Compress a vector of int8 values, most of which are near zero."""
+    # A Huffman code spends at least a bit on a symbol, so each symbol holds two half bytes. The
+    # upper halves, which are zero from -8 to 7, go apart and cost next to nothing.
+    shifted = np.zeros(steps.size + steps.size % 2, np.uint8)
+    np.add(steps.view(np.uint8), 8, out=shifted[: steps.size])
+    left, right = shifted.reshape(2, -1)
+    return _compress(np.stack([left * 16 | right & 15, left & 240 | right >> 4]))
+
+
+def unpack_steps(data: bytes, count: int) -> np.ndarray:
+    """The `count` values that `pack_steps` compressed."""
+    lower, upper = _decompress(data, count + count % 2).reshape(2, -1)
+    shifted = np.concatenate([upper & 240 | lower >> 4, upper * 16 | lower & 15])
+    shifted -= 8
+    return shifted[:count].view(np.int8)
+
+
+def pack_file(content: bytes) -> bytes:
+    """Compress a file that mostly holds float32 values, with like bytes of the values together."""
+    words = np.frombuffer(content + bytes(-len(content) % 4), np.uint8).reshape(-1, 4)
+    return _compress(np.ascontiguousarray(words.T))
+
+
+def unpack_file(data: bytes, size: int) -> bytes:
+    """The `size` bytes that `pack_file` compressed."""
+    return np.stack(list(_decompress(data, size + -size % 4).reshape(4, -1)), 1).tobytes()[:size]
+
+
+def _compress(symbols: np.ndarray) -> bytes:
+    return zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(symbols.ravel().data)
+
+
+def _decompress(data: bytes, size: int) -> np.ndarray:
+    # Read as a stream: in one call, the library would allocate whatever size the sender claims.
+    reader = zstandard.ZstdDecompressor(max_window_size=2**_WINDOW_LOG).stream_reader(data)
+    try:
+        content = reader.read(size + 1)
+    except zstandard.ZstdError as error:
+        raise Undecodable(f"the compressed bytes are damaged: {error}") from None
+    if len(content) != size:
+        raise Undecodable(f"the compressed bytes do not unpack to {size} bytes")
+    return np.frombuffer(content, np.uint8)
