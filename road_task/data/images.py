@@ -16,6 +16,8 @@ from road_task.data.sources import Source
 from road_task.errors import TaskError
 
 MAX_PIXELS = 64_000_000
+DIGEST_BYTES = 8
+"""A row of an image cache begins with its content hash."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 T = TypeVar("T")
@@ -77,7 +79,9 @@ def row_type(side: int) -> np.dtype:
 def to_row(image: Image.Image, side: int) -> np.ndarray:
     """An image's resized pixels, with a hash of those before resizing."""
     content = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
-    return np.array((int.from_bytes(content[:8], "little"), resize(image, side)), row_type(side))
+    return np.array(
+        (int.from_bytes(content[:DIGEST_BYTES], "little"), resize(image, side)), row_type(side)
+    )
 
 
 def cache_key(text: str) -> bytes:

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from defend_common.spelling import plain
-from road_task.data.listing import SPLIT_NAMES, TEST, TRAIN, Listing, split_of
+from road_task.data.listing import SPLIT_NAMES, TEST, TRAIN, Listing, NoImages, split_of
 from road_task.data.sources import EXTENSIONS, Folder
 from road_task.errors import TaskError
 
@@ -57,7 +57,7 @@ def read_label_file(path: Path) -> Listing:
         if (plain(label), earlier_split) != (plain(row["label"]), split):
             raise TaskError(f"{where}: {name} is listed earlier with another label or split.")
     if skipped and not found:
-        raise TaskError(f"No row of {path} names a labelled image. {skipped[0]}.")
+        raise NoImages(f"No row of {path} names a labelled image. {skipped[0]}.")
     return Listing.of(files.folder, found.values(), skipped)
 
 

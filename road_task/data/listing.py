@@ -20,6 +20,14 @@ SPLIT_NAMES = {
 }
 
 
+class NoImages(TaskError):
+    """There is no labelled, readable image to use."""
+
+    def __init__(self, message: str, skipped: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.skipped = tuple(skipped)
+
+
 def split_of(parts: Sequence[str]) -> int:
     """The split that the parts of a path name."""
     return next((SPLIT_NAMES[key] for key in map(plain, parts) if key in SPLIT_NAMES), UNSPLIT)
@@ -45,7 +53,7 @@ class Listing:
         """Collect (file, label, split). Spellings of one label become one class."""
         names, labels, splits = [list(column) for column in zip(*files, strict=True)] or [[]] * 3
         if not names:
-            raise TaskError(
+            raise NoImages(
                 f"Found no labelled images in {source.root}. Put each class in its own folder, "
                 "keep RSCD's file names, or pass a CSV of files and labels."
             )

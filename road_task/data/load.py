@@ -1,5 +1,6 @@
 """From settings to labelled samples."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +12,14 @@ from road_task.data import rscd, synthetic
 from road_task.data.cache import MISSING
 from road_task.data.images import cache_key, cached_images
 from road_task.data.layout import find_images
-from road_task.data.listing import TEST, TRAIN, VALIDATION, Listing, choose_classes
+from road_task.data.listing import TEST, TRAIN, VALIDATION, Listing, NoImages, choose_classes
 from road_task.data.names import class_number
 from road_task.data.samples import DataSet, Labelled, Samples
 from road_task.data.settings import DataSettings
 from road_task.data.splitting import complete_splits, draw
 from road_task.errors import TaskError
 
-__all__ = ["class_number", "load", "load_labelled"]
+__all__ = ["class_number", "list_labelled", "load", "load_labelled", "load_own"]
 
 DECODE_ALL_UP_TO = 20_000
 """From more files than this, a subset is drawn by file name, so that the rest is never read."""
@@ -64,34 +65,64 @@ def load_labelled(
     one that is not in the list is an error. RSCD's fine classes are merged into the `task`'s,
     which is implied where `classes` all belong to one task.
     """
-    listing = find_images(path)
-    if task is None and classes and set(listing.classes) & set(rscd.CLASSES):
-        wanted = {plain(name) for name in classes}
-        task = next((name for name, t in rscd.TASKS.items() if wanted <= set(t.classes)), None)
     if classes is None:
-        listing = listing.select(task)
+        listing = find_images(path).select(task)
     else:
-        targets = [
-            rscd.TASKS[task].class_of(name) if task and name in rscd.CLASSES else name
-            for name in listing.classes
-        ]
-        if not any(targets):
-            raise TaskError(f"{path} has no images of the {task} task.")
+        listing, unknown = list_labelled(path, classes, task)
         try:
-            listing = listing.regroup(classes, targets)
+            for name in unknown:
+                class_number(name, classes)
         except TaskError as error:
             raise TaskError(f"{path} has a class that the server does not know. {error}") from None
+        if not len(listing):
+            raise TaskError(f"{path} has no images of the classes {', '.join(classes)}.")
     listing, samples = _decode(listing, side)
     return Labelled(listing.classes, _in_content_order(samples), listing.skipped)
+
+
+def load_own(path: Path, side: int, classes: Sequence[str], task: str | None = None) -> Labelled:
+    """As `load_labelled`, but other classes are set aside, and there may be no images at all."""
+    table, nothing = np.empty((0, side, side, 3), np.uint8), np.empty(0, np.int64)
+    empty = Samples(table, nothing, nothing, nothing.astype(np.uint64), nothing.astype(object))
+    unknown: dict[str, int] = {}
+    if not path.exists():
+        return Labelled(tuple(classes), empty)
+    try:
+        listing, unknown = list_labelled(path, classes, task)
+        listing, samples = _decode(listing, side)
+    except NoImages as error:
+        return Labelled(tuple(classes), empty, error.skipped, unknown)
+    return Labelled(listing.classes, _in_content_order(samples), listing.skipped, unknown)
+
+
+def list_labelled(
+    path: Path, classes: Sequence[str], task: str | None = None
+) -> tuple[Listing, dict[str, int]]:
+    """The files of `classes`, labelled by position there, and the count of each other class."""
+    listing, known = find_images(path), set(map(plain, classes))
+    if task is None:
+        task = next((name for name, t in rscd.TASKS.items() if known <= set(t.classes)), None)
+    targets = [
+        rscd.TASKS[task].class_of(name) if task and name in rscd.CLASSES else name
+        for name in listing.classes
+    ]
+    unknown: Counter[str] = Counter()
+    for target, count in zip(targets, np.bincount(listing.labels).tolist(), strict=True):
+        if target and plain(target) not in known:
+            unknown[target] += count
+    kept = [None if target in unknown else target for target in targets]
+    return listing.regroup(classes, kept), dict(unknown)
 
 
 def _decode(listing: Listing, side: int) -> tuple[Listing, Samples]:
     """The readable files and their samples, in the same order."""
     table, rows, problems = cached_images(listing.source, listing.names.tolist(), side)
     readable = rows != MISSING
+    skipped = tuple(sorted([*listing.skipped, *problems]))
     if not readable.any():
-        raise TaskError(f"No image in {listing.source.root} is readable. {problems[0]}.")
-    listing = replace(listing.take(readable), skipped=tuple(sorted([*listing.skipped, *problems])))
+        reason = f" {problems[0]}." if problems else ""
+        raise NoImages(f"No image in {listing.source.root} is readable.{reason}", skipped)
+    listing = replace(listing.take(readable), skipped=skipped)
     table, rows = np.asarray(table), rows[readable]
     return listing, Samples(
         table["pixels"], rows, listing.labels, table["digest"][rows], listing.names

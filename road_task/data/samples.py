@@ -1,6 +1,6 @@
 """Labelled samples, as views into a table that need not fit in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -76,3 +76,5 @@ class Labelled:
     samples: Samples
     skipped: tuple[str, ...] = ()
     """Each unreadable file, with the reason."""
+    unknown: dict[str, int] = field(default_factory=dict)
+    """The number of files of each class that was set aside."""

@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -53,7 +54,7 @@ class Folder:
         while pending:
             parts, above = pending.pop()
             images = []
-            with os.scandir(above[-1]) as entries:
+            with suppress(FileNotFoundError), os.scandir(above[-1]) as entries:  # just deleted
                 for entry in entries:
                     if is_clutter(entry.name):
                         continue
