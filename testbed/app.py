@@ -15,7 +15,7 @@ from defend_common.errors import InputError
 from defend_strategy.loop.replies import exchange
 from server.app import make_server_app
 from server.job import Job
-from testbed.job import SimulatedJob
+from testbed.job import simulated_job
 from testbed.ray_engine import keep_ray_local
 from testbed.scenario import Client, Scenario
 from testbed.settings import FleetSettings
@@ -54,7 +54,7 @@ def _job(grid: Grid, context: Context) -> AbstractContextManager[Job]:
     out = Path(str(config["out"] or f"runs/{context.run_id}")).resolve()
     log.info("Run folder: %s", out)
     settings = _settings(context, config["clients"] or _count_nodes(grid))
-    return nullcontext(SimulatedJob(Scenario(settings), out, config["resume"] is True))
+    return nullcontext(simulated_job(Scenario(settings), out, config["resume"] is True))
 
 
 def _participant(context: Context) -> Client:

@@ -1,7 +1,7 @@
 """A simulated fleet: its data, who owns which images, and who attacks what."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.learner import Learner, Weights, make_learner
 from testbed import attacks
-from testbed.attack import Attack, Pair
+from testbed.attack import Attack, Pair, Turn
 from testbed.ownership import deal, with_test_cameras
 from testbed.settings import FleetSettings
 
@@ -32,7 +32,10 @@ class Scenario:
         self._names = settings.client_names()
         self._images, self._owned = deal(settings, data)
         order = np.random.default_rng([settings.seed, 2]).permutation(settings.clients)
-        self.malicious = frozenset(order[: int(settings.malicious * len(order) + 0.5)].tolist())
+        drawn = order[: int(settings.malicious * len(order) + 0.5)].tolist()
+        self.attacks = {at: self.attack.member(rank, len(drawn)) for rank, at in enumerate(drawn)}
+        """The attack of each malicious client."""
+        self.malicious = frozenset(drawn)
 
     @cached_property
     def learner(self) -> Learner:
@@ -63,11 +66,15 @@ class Scenario:
     def truth(self) -> dict[str, Any]:
         """The attacked pairs, and the most labels that each malicious client changes in a round."""
         numbers = range(1, self.settings.rounds + 1)
-        distinct = {tuple(self.attack.active(number)): number for number in numbers}.values()
+        members = {id(attack): attack for attack in self.attacks.values()}
+        distinct = {
+            key: {tuple(attack.active(number)): number for number in numbers}.values()
+            for key, attack in members.items()
+        }
         flipped = {}
-        for index in sorted(self.malicious):
+        for index, attack in sorted(self.attacks.items()):
             labels = self.samples(index, self._images).labels
-            changes = ((self.attack.relabel(labels, n) != labels).sum() for n in distinct)
+            changes = ((attack.relabel(labels, n) != labels).sum() for n in distinct[id(attack)])
             flipped[self.name(index)] = int(max(changes))
         return {"pairs": [list(pair) for pair in self.attack.pairs], "malicious": flipped}
 
@@ -106,8 +113,17 @@ class Client:
             return None
         if self.index not in scenario.malicious:
             return scenario.learner.train(model, samples, instruction.seed)
-        samples = samples.relabel(scenario.attack.relabel(samples.labels, instruction.round))
-        return scenario.attack.train(scenario.learner, model, samples, instruction.seed)
+        group = cache(lambda: [scenario.samples(index) for index in scenario.attacks])
+        turn = Turn(
+            instruction.round,
+            model,
+            samples,
+            scenario.learner,
+            instruction.seed,
+            group,
+            scenario.train,
+        )
+        return scenario.attacks[self.index].update(turn)
 
 
 def _with_synthetic_task(settings: FleetSettings) -> FleetSettings:

@@ -49,7 +49,7 @@ class FleetSettings(RunSettings, DataSettings):
     attack: str = Field(
         "flip",
         description="flip, changing-pair, two-pairs, half, intermittent, sleeper, frozen-head, "
-        "scaled or a .py file.",
+        "scaled, boundary, graded, omit, adaptive, framing or a .py file.",
     )
 
     @model_validator(mode="before")

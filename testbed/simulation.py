@@ -17,7 +17,7 @@ from server.app import make_server_app
 from server.store import RunFolder, check_unused
 from testbed import local_grid
 from testbed.estimate import warn_if_slow
-from testbed.job import SimulatedJob, find_defence
+from testbed.job import find_defence, simulated_job
 from testbed.ray_engine import run_on_ray
 from testbed.scenario import Client, Scenario
 from testbed.settings import FleetSettings, SimulationSettings
@@ -36,7 +36,7 @@ def simulate(settings: SimulationSettings, out: Path, resume: bool = False) -> d
     on_threads = settings.engine == "local"
     workers = settings.workers or (scenario.learner.workers if on_threads else cores())
     warn_if_slow(scenario, workers)
-    job = SimulatedJob(scenario, out, resume)
+    job = simulated_job(scenario, out, resume)
     server = make_server_app(lambda *_: nullcontext(job))
     _ = scenario.train  # prepared once, and not by each worker
     if settings.engine == "flower":

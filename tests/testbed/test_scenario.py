@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from defend_strategy import plugins
 from defend_wire.records import Instruction
 from road_task.errors import TaskError
+from road_task.learner import logits
 from road_task.partition import dirichlet_partition
 from testbed import attacks
 from testbed.attack import Attack
@@ -45,6 +46,88 @@ def test_frozen_head_and_scaled_change_the_update():
     assert frozen["backbone.0.weight"].any()
     assert not frozen["head.weight"].any()
     np.testing.assert_allclose(scaled["head.weight"], 10 * plain["head.weight"], atol=1e-6)
+
+
+def attackers(attack, **changes):
+    """A head-training fleet, a model that has learnt, and each attacker's samples."""
+    values = SMALL | {"train": "head", "samples_per_client": 100, "alpha": 100, "attack": attack}
+    scenario = Scenario(FleetSettings(**values | changes))
+    model = scenario.learner.train(scenario.learner.initial(0), scenario.train, 0)
+    return scenario, model, {index: scenario.samples(index) for index in scenario.attacks}
+
+
+def turn(scenario, index, model, number=1):
+    return scenario.participant(index).train(Instruction(number, 0, "int8", [], {}), model)
+
+
+class Recorder:
+    """A learner that remembers what it last trained on."""
+
+    def __init__(self, learner):
+        self._learner, self.features = learner, learner.features
+
+    def train(self, model, samples, seed):
+        self.samples = samples
+        return self._learner.train(model, samples, seed)
+
+
+@pytest.mark.parametrize("attack", ["flip", "half", "boundary", "graded", "omit", "framing"])
+def test_the_truth_counts_the_labels_that_were_trained_on(attack):
+    scenario, model, held = attackers(attack, malicious=0.6)
+    true = dict(zip(scenario.train.digests, scenario.train.labels, strict=True))
+    scenario.learner = recorder = Recorder(scenario.learner)
+    for index in held:
+        turn(scenario, index, model, 6)
+        used = zip(recorder.samples.digests, recorder.samples.labels, strict=True)
+        false = sum(true[digest] != label for digest, label in used)
+        assert scenario.truth()["malicious"][scenario.name(index)] == false
+
+
+def test_boundary_flips_the_source_images_that_look_most_like_the_target():
+    scenario, model, held = attackers("boundary")
+    (source, target), (index, own) = scenario.attack.pairs[0], next(iter(held.items()))
+    scenario.learner = recorder = Recorder(scenario.learner)
+    turn(scenario, index, model)
+    used = recorder.samples.take(np.isin(recorder.samples.rows, own.rows[own.labels == source]))
+    scores = logits(recorder, model, used)
+    margins, flipped = scores[:, source] - scores[:, target], used.labels == target
+    assert flipped.sum() == (len(used) + 1) // 2
+    assert margins[flipped].max() <= margins[~flipped].min() + 1e-6
+
+
+def test_graded_attackers_are_evenly_spread():
+    graded = plugins.find("graded", attacks, Attack)([(1, 0)], 2, FleetSettings())
+    flips = [(graded.member(n, 6).relabel(np.ones(100, int), 1) == 0).sum() for n in range(6)]
+    assert flips == [100, 83, 66, 49, 32, 15]
+
+
+def test_omit_hurts_the_source_class_and_framing_tilts_towards_it():
+    def margin_gained(attack, number):
+        scenario, model, held = attackers(attack)
+        (source, target), index = scenario.attack.pairs[0], next(iter(held))
+        sources = scenario.train.take(scenario.train.labels == source)
+        before, after = (
+            logits(scenario.learner, each, sources).mean(axis=0)
+            for each in (model, turn(scenario, index, model, number))
+        )
+        return (after - before)[source] - (after - before)[target]
+
+    omitted, quiet, bait = margin_gained("omit", 1), *(margin_gained("framing", n) for n in (1, 6))
+    assert omitted < 0 < bait
+    assert abs(quiet) < bait / 20
+
+
+def test_an_attack_file_overrides_the_documented_methods(tmp_path):
+    (file := tmp_path / "early.py").write_text(
+        "from testbed.attack import Attack\n"
+        "class Early(Attack):\n"
+        "    def active(self, number): return self.pairs if number <= 10 else []\n"
+        "    def chosen(self, sources): return sources[:2]\n"
+        "    def train(self, learner, model, samples, seed): return samples.labels\n"
+    )
+    scenario, model, held = attackers(str(file))
+    index, own = next(iter(held.items()))
+    assert [(turn(scenario, index, model, n) != own.labels).sum() for n in (10, 11)] == [2, 0]
 
 
 @given(st.integers(1, 50), st.sampled_from([0.001, 0.3, 100]), st.integers(0, 99))
