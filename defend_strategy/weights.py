@@ -1,7 +1,7 @@
 """Arithmetic on whole models. Nothing here changes its inputs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -23,9 +23,12 @@ def is_variance(name: str) -> bool:
     return name.endswith(("running_var", "moving_variance"))
 
 
-def is_statistic(name: str) -> bool:
-    """Whether an array holds BatchNorm statistics, which are measured and not trained."""
-    return is_variance(name) or name.endswith(("running_mean", "moving_mean"))
+def is_statistic(name: str, statistics: Collection[str] = ()) -> bool:
+    """Whether an array holds BatchNorm statistics, which are measured and not trained.
+
+    `statistics` lists those whose names do not say so; pass `Setup.statistics`.
+    """
+    return name in statistics or is_variance(name) or name.endswith(("running_mean", "moving_mean"))
 
 
 def real(model: Weights) -> list[str]:
@@ -33,9 +36,9 @@ def real(model: Weights) -> list[str]:
     return [name for name, array in model.items() if array.dtype.kind == "f"]
 
 
-def trained(model: Weights) -> list[str]:
-    """The names of the arrays that gradient descent changes."""
-    return [name for name in real(model) if not is_statistic(name)]
+def trained(model: Weights, statistics: Collection[str] = ()) -> list[str]:
+    """The names of the arrays that gradient descent changes. See `is_statistic`."""
+    return [name for name in real(model) if not is_statistic(name, statistics)]
 
 
 def map_blocks(

@@ -13,7 +13,7 @@ class Flame(Defence):
     """Admits the majority cluster, clips it to the median length, averages and adds noise."""
 
     def decide(self, round_: Round) -> Decision:
-        names = trained(round_.model)
+        names = trained(round_.model, self.setup.statistics)
         products = gram(round_.model, round_.updates, names)
         admitted = majority_cluster(cosines(products))
         lengths = np.sqrt(np.diag(products))

@@ -18,7 +18,8 @@ class FLTrust(Defence):
         self._train = setup.train
 
     def decide(self, round_: Round) -> Decision:
-        model, updates, names = round_.model, round_.updates, trained(round_.model)
+        model, updates = round_.model, round_.updates
+        names = trained(model, self.setup.statistics)
         own = self._train(model, self.setup.seed + round_.number)
         products = gram(model, [own, *updates], names)
         trust, lengths = np.maximum(cosines(products)[0, 1:], 0), np.sqrt(np.diag(products))

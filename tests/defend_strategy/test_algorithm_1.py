@@ -27,7 +27,8 @@ def paper(*rows_of_class_2):
     def logits(model):
         return np.eye(3)[[*LABELS[:20], *np.repeat([0, 1, 2], next(rows, (0, 0, 10)))]]
 
-    return DefendPaper(Setup(LABELS, logits, ("dry", "wet", "water"), hazard=(0, 1, 2)))
+    known = {"hazard": (0, 1, 2), "output_layer": "fc"}
+    return DefendPaper(Setup(LABELS, logits, ("dry", "wet", "water"), **known))
 
 
 def test_equations_3_and_4_sum_each_neurons_length_over_clients():
@@ -124,7 +125,7 @@ def test_without_a_hazard_order_the_source_is_the_class_that_is_misread_more():
 
 def test_an_ambiguous_output_layer_must_be_named():
     model = {"a.weight": np.zeros((3, 5)), "b.weight": np.zeros((3, 3)), "b.bias": np.zeros(3)}
-    setup = paper().setup
+    setup = Setup(LABELS, lambda model: np.eye(3)[LABELS], paper().setup.classes)
     with pytest.raises(SetupError, match=r"any of a\.weight, b\.weight"):
         neurons.find_output_layer(model, setup)
     named = Setup(LABELS, setup.logits, setup.classes, output_layer="b")
