@@ -8,7 +8,8 @@ import torch
 from benchmarks import stock_model
 from benchmarks.measure import MODELS, Bench, Result, Unmeasured, alignment, in_turn, timed
 from road_task.data.samples import Samples
-from road_task.learner import Weights, batches, cores, make_learner
+from road_task.learner import Weights, cores, make_learner
+from road_task.minibatches import batches
 from road_task.settings import TrainingSettings
 
 CLASSES, LEAST_ALIGNMENT = 6, 0.9

@@ -11,10 +11,10 @@ import torch
 from safetensors.numpy import save
 
 from road_task.errors import TaskError
-from road_task.learner import Weights, weights_sha256
-from road_task.model_file import INPUT, OUTPUT, Card, format_of, open_model
-from road_task.models import TIMM_NAMES, Classifier
+from road_task.model_file import INPUT, OUTPUT, Card, format_of, open_model, with_checksum
+from road_task.models import Classifier
 from road_task.settings import TrainingSettings
+from road_task.weights import PIXEL_MEAN, PIXEL_STD, Weights, weights_sha256
 
 OPSET = 18
 TOLERANCE = 1e-3
@@ -32,32 +32,26 @@ def export(
 
     The file gets its name only once it has been read back and gave the trained model's logits.
     """
-    write = _write_onnx if format_of(path) == ".onnx" else _write_safetensors
-    network, everything = Classifier(settings, len(classes)).eval(), frozen | weights
-    if odd := everything.keys() ^ network.state_dict().keys():
-        raise TaskError(f"the weights do not fit {settings.model}: see the array {min(odd)!r}")
-    network.set_weights(everything)
-    card = Card(
-        TIMM_NAMES.get(settings.model, settings.model),
-        tuple(classes),
-        settings.side,
-        tuple(network.mean.tolist()),
-        tuple(network.std.tolist()),
-        weights_sha256(weights),
-    )
+    serialise = _onnx if format_of(path) == ".onnx" else _safetensors
+    network = Classifier(settings, len(classes)).eval()
+    network.set_all_weights(frozen | weights)
+    mean, std = (tuple(each.tolist()) for each in (network.pixel_mean, network.pixel_std))
+    card = Card(network.name, tuple(classes), settings.side, mean, std, weights_sha256(weights))
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
-        write(network, card, partial := Path(folder, path.name))
+        partial = Path(folder, path.name)
+        partial.write_bytes(with_checksum(serialise(network, card)))
         _check(network, partial)
         partial.replace(path)
     return card
 
 
-def _write_safetensors(network: Classifier, card: Card, path: Path) -> None:
-    path.write_bytes(save(network.get_weights(), card.to_metadata()))
+def _safetensors(network: Classifier, card: Card) -> bytes:
+    layers = {n: a for n, a in network.get_weights().items() if n not in (PIXEL_MEAN, PIXEL_STD)}
+    return save(layers, card.to_metadata())
 
 
-def _write_onnx(network: Classifier, card: Card, path: Path) -> None:
+def _onnx(network: Classifier, card: Card) -> bytes:
     import onnx
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
@@ -79,7 +73,7 @@ def _write_onnx(network: Classifier, card: Card, path: Path) -> None:
     ClearMetadataAndDocStringPass()(program.model)
     model = program.model_proto
     onnx.helper.set_model_props(model, card.to_metadata())
-    path.write_bytes(model.SerializeToString())
+    return model.SerializeToString()
 
 
 def _check(network: Classifier, path: Path) -> None:

@@ -15,11 +15,13 @@ import torch
 from road_task.class_token import finish_class_token_only
 from road_task.data.samples import Samples
 from road_task.errors import TaskError
-from road_task.learner import Weights, batches, cores
+from road_task.hardware import choose_hardware, cores
+from road_task.minibatches import batches
 from road_task.models import Classifier
 from road_task.one_pixel import OnePixelLayers
 from road_task.settings import TrainingSettings
 from road_task.sgd import CpuSgd
+from road_task.weights import Weights
 
 _GLOBAL_RANDOMNESS = threading.RLock()
 _PIXELS_IN_A_PASS = 16 * 224 * 224
@@ -38,14 +40,13 @@ class FullLearner:
     backbone: Path | None = None
 
     def __init__(self, settings: TrainingSettings, classes: int, threads: int = 1) -> None:
-        cuda = settings.device != "cpu" and torch.cuda.is_available()
-        if settings.device == "cuda" and not cuda:
-            raise TaskError("device is cuda, but torch finds no CUDA device")
+        self.hardware = choose_hardware(settings)
+        cuda = self.hardware.device == "cuda"
         # Sums split over threads round differently, so simulations give each client one thread.
         torch.set_num_threads(threads)
         self._settings, self._classes, self.on_cuda = settings, classes, cuda
         self._device = torch.device("cuda" if cuda else "cpu")
-        self._half = torch.bfloat16 if cuda and torch.cuda.is_bf16_supported(False) else torch.half
+        self._half = getattr(torch, self.hardware.precision)
         self.workers = 1 if cuda else max(1, cores() // threads)
         self._passes = ThreadPoolExecutor(self.workers)
         self.pass_size = min(
@@ -55,7 +56,7 @@ class FullLearner:
         self._one_pixel = OnePixelLayers()
         self._draws_randomly = self._probe()
 
-    def initial(self, seed: int) -> Weights:
+    def initial(self, seed: int, samples: Samples | None = None) -> Weights:
         with _seeded(seed):
             return Classifier(self._settings, self._classes, initialise=True).get_weights()
 
@@ -109,7 +110,7 @@ class FullLearner:
             return np.concatenate(results or [np.empty((0, net.head.in_features), np.float32)])
 
     def _autocast(self) -> AbstractContextManager:
-        return torch.autocast("cuda", self._half) if self.on_cuda else nullcontext()
+        return torch.autocast(self._device.type, self._half, enabled=self._half != torch.float32)
 
     def _read(self, samples: Samples, positions: np.ndarray | slice) -> torch.Tensor:
         return torch.from_numpy(samples.read(positions)).to(self._device)

@@ -9,8 +9,10 @@ import numpy as np
 
 from road_task.data.samples import Samples
 from road_task.features import backbone_facts, cached_features, frozen_backbone
-from road_task.learner import Weights, batches
+from road_task.hardware import choose_hardware
+from road_task.minibatches import batches
 from road_task.settings import TrainingSettings
+from road_task.weights import Weights
 
 
 class HeadLearner:
@@ -21,10 +23,11 @@ class HeadLearner:
 
     def __init__(self, settings: TrainingSettings, classes: int, backbone: Path | None) -> None:
         self._settings, self._classes = settings, classes
+        self.hardware = choose_hardware(settings)
         self._backbone = backbone or frozen_backbone(settings)
         self.backbone: Path | None = self._backbone
 
-    def initial(self, seed: int) -> Weights:
+    def initial(self, seed: int, samples: Samples | None = None) -> Weights:
         _, width = backbone_facts(self._backbone)
         return {
             "head.weight": np.zeros((self._classes, width), np.float32),

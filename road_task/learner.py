@@ -1,18 +1,24 @@
 """What the rest of the product needs of a model, without torch."""
 
-import hashlib
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from road_task.data.samples import Samples
+from road_task.hardware import Hardware, cores
 from road_task.settings import TrainingSettings
+from road_task.weights import OUTPUT_LAYER, Weights, weights_sha256
 
-Weights = dict[str, np.ndarray]
-OUTPUT_LAYER = "head"
+__all__ = [
+    "OUTPUT_LAYER",
+    "Learner",
+    "Weights",
+    "cores",
+    "logits",
+    "make_learner",
+    "weights_sha256",
+]
 
 
 class Learner(Protocol):
@@ -20,13 +26,15 @@ class Learner(Protocol):
 
     backbone: Path | None
     """The file of frozen weights that are not federated, in head training."""
+    hardware: Hardware
+    """Where the backbone runs, and at what precision."""
     on_cuda: bool
     """Whether `train` runs on a GPU."""
     workers: int
     """How many calls at once it takes to keep this machine busy."""
 
-    def initial(self, seed: int) -> Weights:
-        """The first global model."""
+    def initial(self, seed: int, samples: Samples | None = None) -> Weights:
+        """The first global model. Its BatchNorm statistics may come from unlabelled `samples`."""
 
     def prepare(self, images: Samples) -> Samples:
         """Turn images into the input that the other methods take."""
@@ -61,26 +69,3 @@ def logits(learner: Learner, weights: Weights, samples: Samples) -> np.ndarray:
     """The logits (samples x classes) of prepared samples."""
     with np.errstate(over="ignore", invalid="ignore"):
         return learner.features(weights, samples) @ weights["head.weight"].T + weights["head.bias"]
-
-
-def batches(count: int, settings: TrainingSettings, seed: int) -> Iterator[np.ndarray]:
-    """The positions of the samples in each step of local training."""
-    rng = np.random.default_rng(seed)
-    for _ in range(settings.epochs):
-        order = rng.permutation(count)
-        for start in range(0, count, settings.batch_size):
-            yield order[start : start + settings.batch_size]
-
-
-def weights_sha256(weights: Weights) -> str:
-    """A hash of names, types, shapes and values, whatever the order of the arrays."""
-    digest = hashlib.sha256()
-    for name, array in sorted(weights.items()):
-        digest.update(f"{name}:{array.dtype}:{array.shape}:".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
-
-
-def cores() -> int:
-    """The processor cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -31,7 +31,7 @@ class TrainingSettings(Settings):
         "resnet18", description="resnet18, efficientnet_b1, deit_tiny, tiny_cnn or a timm name."
     )
     weights: str = Field(
-        "pretrained", description="Initial weights: pretrained, random or a .safetensors file."
+        "pretrained", description="Initial backbone: pretrained, random, or a checkpoint file."
     )
     train: Literal["full", "head"] = Field(
         "full", description="Train every layer, or the output layer on cached features."
@@ -45,6 +45,9 @@ class TrainingSettings(Settings):
     batch_size: int = Field(64, ge=2, description="Images in a batch.")
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where to train; auto takes CUDA if there is one."
+    )
+    precision: Literal["auto", "float32"] = Field(
+        "auto", description="auto computes in 16 bits where the model and hardware gain from it."
     )
 
     @property

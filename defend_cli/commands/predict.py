@@ -20,10 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from client.signature import check_signature
     from road_task.model_file import open_model
     from road_task.predict import Prediction, predict
     from road_task.spreadsheet import as_text
 
+    if campaign := check_signature(args.model):
+        print(f"Signed by the server of campaign {printable(campaign)}", file=sys.stderr)
     card, forward = open_model(args.model)
     results = predict(forward, card.side, args.images)
     writer, skipped = csv.writer(sys.stdout, lineterminator="\n"), 0

@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 from defend_cli.main import main
+from road_task.model_file import read_weights
+from road_task.weights import weights_sha256
 
 CLASSES = ["<script>", "=fresh_snow", "pavé"]
 SMALL = "--model tiny_cnn --defense fedavg --clients 3 --per-round 3 --rounds 2 --malicious 0"
@@ -118,6 +120,13 @@ def test_export_neither_harms_a_run_nor_passes_on_a_wrong_model(work, tmp_path, 
     assert "belongs to the run" in refusal("model.safetensors")
     model = tmp_path / "model.safetensors"
     model.write_bytes(model.read_bytes()[:-4] + b"1234")
-    assert "not the one that its summary names" in refusal("car.onnx")
-    (tmp_path / "summary.json").unlink()
-    assert "has not finished" in refusal("car.onnx")
+    assert "model.safetensors is damaged" in refusal("car.onnx")
+
+
+def test_an_unfinished_run_exports_the_model_of_its_last_round(work, tmp_path, capsys):
+    summary = train(work / "tidy", run := tmp_path / "run")
+    (run / "summary.json").unlink()
+    (run / "model.safetensors").unlink()
+    assert main(["export", str(run), "--to", str(car := tmp_path / "car.safetensors")]) == 0
+    assert "after round 2" in capsys.readouterr().out
+    assert weights_sha256(read_weights(car)[1]) == summary["model_sha256"]

@@ -10,10 +10,11 @@ from safetensors.numpy import save_file
 from road_task.data.images import resize
 from road_task.errors import TaskError
 from road_task.export import export
-from road_task.model_file import open_model
+from road_task.model_file import open_model, read_weights
 from road_task.models import Classifier
 from road_task.predict import predict
 from road_task.settings import TrainingSettings
+from road_task.weights import weights_sha256
 
 CLASSES = ("dry", "pavé", "=wet")
 IMAGES = np.random.default_rng(1).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -92,6 +93,32 @@ def test_predictions_keep_their_files_around_an_unreadable_one(exported, write_i
     images = torch.from_numpy(np.stack([resize(picture(n), 32) for n in (0, 2, 0)]))
     expected = exported[1](images).softmax(dim=1).detach()
     np.testing.assert_allclose([p.probabilities for p in found], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx"])
+def test_any_changed_byte_of_a_model_file_is_noticed(tmp_path, name):
+    export(TINY, CLASSES, network(TINY)[0].get_weights(), {}, path := tmp_path / name)
+    content = path.read_bytes()
+    mark = content.index(b"checksum")
+    anywhere = np.random.default_rng(0).integers(len(content), size=100)
+    for at in {*range(max(0, mark - 8), min(len(content), mark + 96)), *anywhere}:
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        with pytest.raises(TaskError, match="cannot use"):
+            open_model(path)
+
+
+@pytest.mark.parametrize("hashed", ["", "head."])
+def test_a_file_without_a_checksum_is_held_to_the_hash_of_its_run(exported, hashed):
+    path, net, expected = exported
+    weights, metadata = net.get_weights(), read_weights(path)[0].to_metadata()
+    del metadata["checksum"]
+    trained = {name: array for name, array in weights.items() if name.startswith(hashed)}
+    metadata["model_sha256"] = weights_sha256(trained)
+    save_file(weights, path, metadata)
+    np.testing.assert_allclose(open_model(path)[1](IMAGES), expected, atol=1e-5)
+    save_file(weights | {"head.bias": weights["head.bias"] + 1}, path, metadata)
+    with pytest.raises(TaskError, match="does not match its hash"):
+        open_model(path)
 
 
 @pytest.mark.parametrize(
