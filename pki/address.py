@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+from defend_common.errors import InputError
+
 
 def split_address(address: str) -> tuple[str, int]:
     """The host and port of HOST:PORT."""
@@ -14,7 +16,7 @@ def split_address(address: str) -> tuple[str, int]:
             return parts.hostname, parts.port
     except ValueError:
         pass
-    raise ValueError(f"{address!r} must be HOST:PORT, such as example.org:8443 or [::1]:8443")
+    raise InputError(f"{address!r} must be HOST:PORT, such as example.org:8443 or [::1]:8443")
 
 
 def join_address(host: str, port: int) -> str:

@@ -15,6 +15,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from defend_common.errors import InputError
 from pki import keys
 from pki.files import write_private
 
@@ -65,12 +66,12 @@ class Credential:
     @classmethod
     def load(cls, path: Path) -> Self:
         """Read a file that `save` wrote."""
-        text = path.read_text()
         try:
+            text = path.read_text()
             chain = x509.load_pem_x509_certificates(text.encode())
             return cls(keys.load_key(text), "".join(map(to_pem, chain)))
-        except ValueError as error:
-            raise ValueError(f"{path} must hold a private key and its certificates") from error
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} must hold a private key and its certificates") from error
 
     def save(self, path: Path) -> None:
         """Write key and chain to one file, so that they are replaced together."""
@@ -79,7 +80,7 @@ class Credential:
     @cached_property
     def certificate(self) -> x509.Certificate:
         """The certificate of the key."""
-        return x509.load_pem_x509_certificate(self.chain.encode())
+        return leaf_of(self.chain)
 
     @property
     def tls_pair(self) -> tuple[bytes, bytes]:
@@ -109,8 +110,18 @@ def self_signed(subject: Subject, seconds: float) -> Credential:
 
 
 def from_now(seconds: float) -> tuple[float, float]:
-    """A validity that began a day ago, so that a slow clock gets to a message about the clock."""
-    return time.time() - DAY, time.time() + seconds
+    """The validity of a certificate that lasts `seconds`."""
+    return start_of(time.time()), time.time() + seconds
+
+
+def start_of(issued: float) -> int:
+    """Validity begins a day early, so that a slow clock gets to a message about the clock."""
+    return int(issued) - DAY
+
+
+def leaf_of(chain: str) -> x509.Certificate:
+    """The first certificate in PEM text."""
+    return x509.load_pem_x509_certificate(chain.encode())
 
 
 def to_pem(certificate: x509.Certificate) -> str:
@@ -139,7 +150,7 @@ def subject_of(certificate: x509.Certificate) -> Subject:
 def check_name(name: str) -> str:
     """Return the name of a vehicle or server, if it is safe in file names, logs and tables."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
-        raise ValueError(
+        raise InputError(
             f"{name[:80]!r} is no valid name: use up to 64 letters, digits, dots, hyphens and "
             "underscores, and begin with a letter or digit"
         )
@@ -152,7 +163,7 @@ def host_name(host: str) -> x509.GeneralName:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         if not re.fullmatch(r"[A-Za-z0-9_]([A-Za-z0-9._-]{0,251}[A-Za-z0-9])?", host):
-            raise ValueError(
+            raise InputError(
                 f"{host!r} must be a DNS name or an IP address, with no port"
             ) from None
         return x509.DNSName(host)

@@ -1,5 +1,6 @@
 """Calling the PKI."""
 
+import secrets
 import time
 from typing import Self, TypeVar
 
@@ -7,7 +8,7 @@ import grpc
 
 from pki import keys, tls
 from pki import messages as m
-from pki.certificates import Credential
+from pki.certificates import Credential, Role
 from pki.errors import Reason, Refused
 from pki.trust import Trust, sign
 
@@ -20,7 +21,8 @@ class PkiClient:
     def __init__(self, address: str, trust: Trust) -> None:
         self._address, self._trust = address, trust
         credentials = grpc.ssl_channel_credentials(trust.pem.encode())
-        self._channel = grpc.secure_channel(address, credentials, tls.CLIENT_OPTIONS)
+        options = [*tls.CLIENT_OPTIONS, ("grpc.max_receive_message_length", m.MAX_CRL_BYTES)]
+        self._channel = grpc.secure_channel(address, credentials, options)
 
     def __enter__(self) -> Self:
         return self
@@ -61,10 +63,24 @@ class PkiClient:
         """Make `campaign` the one that this server's vehicles get pseudonyms for."""
         self.call("Ra/Open", sign(server, m.Opening(campaign=campaign)), m.Done)
 
-    def crl(self, server: Credential, campaign: str, have: int = 0) -> str:
-        """The text of a campaign's CRL, or nothing if its number is still `have`."""
+    def crl(self, server: Credential, campaign: str, have: int = 0) -> m.CrlReply:
+        """A campaign's CRL, whose text is left out if its number is still `have`."""
         query = m.CrlQuery(campaign=campaign, have=have)
-        return self.call("Pca/Crl", sign(server, query), m.CrlReply).pem
+        return self.call("Pca/Crl", sign(server, query), m.CrlReply)
+
+    def hand_back(self, server: Credential, campaign: str, crl: str, have: int) -> m.CrlReply:
+        """A campaign's CRL, once the RA has taken in the decisions of an earlier one."""
+        query = sign(server, m.CrlQuery(campaign=campaign, have=have))
+        return self.call("Ra/Recover", m.Recovery(query=query, crl=crl), m.CrlReply)
+
+    def revoked_servers(self) -> dict[str, int]:
+        """The RA's list. It is signed, since a stolen certificate may bear the PKI's host name."""
+        query = m.ServerQuery(nonce=secrets.token_hex(16))
+        signed = self.call("Ra/RevokedServers", query, m.Signed)
+        answer, _ = self._trust.open(signed, m.RevokedServers, Role.RA)
+        if answer.nonce != query.nonce:
+            raise Refused(Reason.FORGED, "the list of revoked servers answers another request")
+        return answer.servers
 
     def report(self, server: Credential, report: m.Report) -> None:
         """Have a vehicle revoked."""
@@ -80,6 +96,9 @@ class PkiClient:
             stub = self._channel.unary_unary(f"/defend.pki.{method}")
             return reply.model_validate_json(stub(request.model_dump_json().encode(), timeout=20))
         except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                message = f"the PKI at {self._address} runs an older release; upgrade it"
+                raise Refused(Reason.UNREACHABLE, message) from error
             refusal = tls.from_status(error)
         if refusal.reason == Reason.UNREACHABLE:
             tls.probe(self._address, self._trust, "the PKI")

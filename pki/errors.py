@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from defend_common.errors import InputError
+
 
 class Reason(StrEnum):
     """Why something was refused. Callers branch on it, and metrics use it as a label."""
@@ -24,6 +26,7 @@ class Reason(StrEnum):
     REVOKED = "revoked"
     ROLE = "role"
     SECOND_IDENTITY = "second_identity"
+    SERVER_REVOKED = "server_revoked"
     STALE_CRL = "stale_crl"
     TICKET_USED = "ticket_used"
     TLS_VERSION = "tls_version"
@@ -33,7 +36,7 @@ class Reason(StrEnum):
     UNREACHABLE = "unreachable"
 
 
-class Refused(ValueError):
+class Refused(InputError):
     """A check failed. The message tells a person why, and `reason` tells a program."""
 
     def __init__(self, reason: Reason, message: str) -> None:

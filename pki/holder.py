@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from defend_common.errors import InputError
 from pki.certificates import Credential, Role
 from pki.files import private_folder, write_private
 from pki.trust import Trust
@@ -18,16 +19,14 @@ _COMMANDS = {Role.VEHICLE: "defend pki enroll", Role.SERVER: "defend pki server"
 def read_facts(path: Path, made_by: str) -> dict[str, Any]:
     """The JSON object that describes a folder, if this release knows its format."""
     if not path.is_file():
-        raise FileNotFoundError(
-            f"{path.parent} has no {path.name}; `{made_by}` makes such a folder"
-        )
+        raise InputError(f"{path.parent} has no {path.name}; `{made_by}` makes such a folder")
     try:
         facts = json.loads(path.read_bytes())
         found = facts.pop("format")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}") from error
+        raise InputError(f"{path} is damaged: {error!r}") from error
     if found != FORMAT:
-        raise ValueError(f"{path} has format {found}, and this release reads format {FORMAT}")
+        raise InputError(f"{path} has format {found}, and this release reads format {FORMAT}")
     return facts
 
 
@@ -52,7 +51,7 @@ class Holder:
             same_root = Trust.load(folder / ROOT).pem == trust.pem
             if (facts["role"], facts["name"]) != (role, name) or not same_root:
                 whose = facts["name"] if same_root else "another PKI"
-                raise FileExistsError(f"{folder} holds credentials of {whose}; choose a new folder")
+                raise InputError(f"{folder} holds credentials of {whose}; choose a new folder")
         write_private(private_folder(folder) / ROOT, trust.pem)
         write_facts(folder / _FACTS, {"role": role, "name": name, "pki": pki})
         return cls(folder, trust, pki)
@@ -62,7 +61,7 @@ class Holder:
         """Read the folder. `pki` replaces the address in it."""
         facts = read_facts(folder / _FACTS, _COMMANDS[role])
         if facts.get("role") != role:
-            raise ValueError(f"{folder} holds other credentials than `{_COMMANDS[role]}` makes")
+            raise InputError(f"{folder} holds other credentials than `{_COMMANDS[role]}` makes")
         return cls(folder, Trust.load(folder / ROOT), pki or facts["pki"])
 
     @property

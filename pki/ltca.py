@@ -2,10 +2,23 @@
 
 import hashlib
 import secrets
+import time
 from dataclasses import dataclass
+from enum import IntEnum
 
 from pki import keys
-from pki.certificates import DAY, YEAR, Credential, Role, Subject, check_name, moment
+from pki.certificates import (
+    DAY,
+    YEAR,
+    Credential,
+    Role,
+    Subject,
+    check_name,
+    leaf_of,
+    moment,
+    start_of,
+)
+from pki.decisions import State
 from pki.errors import Reason, Refused
 from pki.messages import Enrolment, Signed, Ticket, TicketRequest
 from pki.store import Store
@@ -20,6 +33,16 @@ CREATE TABLE tickets (link TEXT, slot INTEGER, nonce TEXT, PRIMARY KEY (link, sl
 """
 SLOTS_AHEAD = 32
 TOKEN_DAYS = 7
+NEEDS_TOKEN = "needs a token"
+
+
+class _Token(IntEnum):
+    """The column `token_used`."""
+
+    OPEN = 0
+    USED = 1
+    IN_BACKUP = 2  # open when this copy was made, and perhaps used since
+    VOID = 3
 
 
 @dataclass(frozen=True)
@@ -55,22 +78,56 @@ class Ltca:
             if not rows:
                 raise Refused(Reason.TOKEN, "the enrolment token is not known to this PKI")
             name, known_key, chain, expires, used = rows[0]
+            if used in (_Token.IN_BACKUP, _Token.VOID):
+                raise Refused(
+                    Reason.TOKEN,
+                    "the enrolment token is void: the PKI was restored from a backup, and cannot "
+                    "tell whether it was used; get a new token",
+                )
             if used and known_key == keys.public_pem(key):
                 return chain
             if used:
                 raise Refused(Reason.TOKEN, "the enrolment token has been used already")
             if now >= expires:
                 raise Refused(Reason.TOKEN, f"the enrolment token expired at {moment(expires)}")
-            subject = Subject(Role.VEHICLE, name)
-            chain = self.credential.issue(subject, key, now - DAY, now + 15 * YEAR)
+            # Of a vehicle's certificates, the one that starts last counts.
+            start = max(start_of(now), _start(chain) + 1)
+            chain = self.credential.issue(Subject(Role.VEHICLE, name), key, start, now + 15 * YEAR)
             self.store.run(
                 "UPDATE vehicles SET key = ?, chain = ?, token_used = 1 WHERE name = ?",
                 *(keys.public_pem(key), chain, name),
             )
             return chain
 
+    def recognise(self, vehicle: Identity, chain: str) -> None:
+        """Take back an enrolment that a restore lost. The vehicle's certificate proves it."""
+        name, query = vehicle.subject.name, "SELECT chain FROM vehicles WHERE name = ?"
+        if self.store.one(query, name) == chain:
+            return
+        with self.store.transaction():
+            if _start(chain) > _start(self.store.one(query, name)):
+                self.store.run(
+                    "INSERT INTO vehicles (name, key, chain) VALUES (?, ?, ?) "
+                    "ON CONFLICT (name) DO UPDATE SET key = excluded.key, chain = excluded.chain",
+                    *(name, keys.public_pem(vehicle.key), chain),
+                )
+
+    def suspend_tokens(self) -> None:
+        """Make the open tokens of a copy unusable, since the original may yet take them."""
+        self._change_tokens(_Token.OPEN, _Token.IN_BACKUP)
+
+    def settle_tokens(self, keep: bool) -> list[str]:
+        """Open the suspended tokens again, or make them void. Returns their vehicles."""
+        query = "SELECT name FROM vehicles WHERE token_used = ? ORDER BY name"
+        names = [name for (name,) in self.store.run(query, _Token.IN_BACKUP)]
+        self._change_tokens(_Token.IN_BACKUP, _Token.OPEN if keep else _Token.VOID)
+        return names
+
+    def _change_tokens(self, old: _Token, new: _Token) -> None:
+        self.store.run("UPDATE vehicles SET token_used = ? WHERE token_used = ?", new, old)
+
     def ticket(self, vehicle: Identity, request: TicketRequest, now: float) -> Signed:
-        """A ticket, unless the vehicle is revoked or has another for that slot."""
+        """A ticket, unless the vehicle is out or has another for that slot."""
         name, current = vehicle.subject.name, int(now // self.lifetime)
         if not current <= request.slot <= current + SLOTS_AHEAD:
             raise Refused(
@@ -79,12 +136,11 @@ class Ltca:
         link, store = self.link(name, request.campaign), self.store
         with store.transaction():
             query = "SELECT revoked FROM vehicles WHERE name = ? AND key = ?"
-            if (revoked := store.one(query, name, keys.public_pem(vehicle.key))) is None:
+            if (state := store.one(query, name, keys.public_pem(vehicle.key))) is None:
                 raise Refused(Reason.TOKEN, "this long-term key is not enrolled; get a new token")
-            if revoked:
-                raise Refused(Reason.REVOKED, "this vehicle is revoked, and gets no pseudonym")
+            State(state).check()
             store.run("DELETE FROM tickets WHERE link = ? AND slot < ?", link, current - 1)
-            store.run("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", link, name, request.campaign)
+            self.add_link(name, request.campaign)
             row = (link, request.slot, request.nonce)
             store.run("INSERT OR IGNORE INTO tickets VALUES (?, ?, ?)", *row)
             if not store.one("SELECT 1 FROM tickets WHERE (link, slot, nonce) = (?, ?, ?)", *row):
@@ -97,25 +153,42 @@ class Ltca:
         return sign(self.credential, ticket)
 
     def vehicles(self) -> dict[str, str]:
-        """Each vehicle's state: invited, enrolled or revoked."""
-        rows = self.store.run("SELECT name, revoked, key FROM vehicles ORDER BY name")
-        return {
-            name: "revoked" if revoked else "enrolled" if key else "invited"
-            for name, revoked, key in rows
-        }
+        """Each vehicle's state: invited, needs a token, enrolled, revoked or retired."""
+        query = (
+            "SELECT name, revoked, key, token_used = ? AND token_expires > ? FROM vehicles "
+            "ORDER BY name"
+        )
+        states = {}
+        for name, state, key, invited in self.store.run(query, _Token.OPEN, time.time()):
+            admitted = "enrolled" if key else "invited" if invited else NEEDS_TOKEN
+            states[name] = State(state).name.lower() if state else admitted
+        return states
 
     def link(self, name: str, campaign: str) -> str:
         """What stands for a vehicle in the tickets of one campaign."""
         return self.store.keyed_hash(f"{campaign}:{name}")
 
-    def vehicle_of(self, link: str) -> str | None:
+    def add_link(self, name: str, campaign: str) -> None:
+        """Note that a vehicle takes part in a campaign."""
+        row = self.link(name, campaign), name, campaign
+        self.store.run("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", *row)
+
+    def vehicle_of(self, link: str | None) -> str | None:
         """The LTCA's half of a resolution."""
         return self.store.one("SELECT vehicle FROM links WHERE link = ?", link)
 
-    def set_revoked(self, name: str, revoked: bool) -> list[tuple[str, str]]:
+    def set_state(self, name: str, state: State) -> list[tuple[str, str]]:
         """Stop or resume a vehicle's tickets. Returns its (campaign, link) pairs."""
-        self.store.run("UPDATE vehicles SET revoked = ? WHERE name = ?", revoked, name)
+        self.store.run(
+            "INSERT INTO vehicles (name, revoked) VALUES (?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET revoked = excluded.revoked",
+            *(name, state),
+        )
         return self.store.run("SELECT campaign, link FROM links WHERE vehicle = ?", name)
+
+
+def _start(chain: str | None) -> float:
+    return leaf_of(chain).not_valid_before_utc.timestamp() if chain else 0
 
 
 def _digest(token: str) -> str:

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 MAX_SKEW = 5
 """Seconds by which a vehicle's clock may be off. Flower allows no more."""
+MAX_CRL_BYTES = 2**24
+"""The limit of a message with a CRL, which has room for about 30,000 vehicles that are out."""
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -106,6 +108,29 @@ class CrlReply(Message):
     """A CRL and then the PCA's certificate, or nothing if there is no news."""
 
     pem: str = ""
+    lodged: Count = 0
+    """The entries of the longest log whose head the RA has."""
+
+
+class Recovery(Message):
+    """A signed `CrlQuery`, and an earlier CRL whose decisions the answer must not lack."""
+
+    query: Signed
+    crl: str
+
+
+class ServerQuery(Message):
+    """Asks which servers' certificates are revoked."""
+
+    nonce: Hex
+
+
+class RevokedServers(Message):
+    """For a server's name, the time up to which the start of a certificate marks it as revoked."""
+
+    kind: Literal["revoked servers"] = "revoked servers"
+    nonce: Hex
+    servers: dict[str, Count]
 
 
 class Report(Dated):

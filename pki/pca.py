@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cryptography import x509
-
 from pki import keys
-from pki.certificates import Credential, Role, Subject
-from pki.crl import Standing, issue_crl
+from pki.certificates import Credential, Role, Subject, leaf_of
+from pki.crl import Decisions, Standing, TagState, issue_crl
+from pki.decisions import State, next_number
 from pki.errors import Reason, Refused
 from pki.messages import PseudonymRequest, Ticket
 from pki.store import Store
@@ -20,11 +19,6 @@ CREATE INDEX tags_of_campaign ON tags (campaign, decision);
 CREATE TABLE pseudonyms (tag TEXT, slot INTEGER, chain TEXT, PRIMARY KEY (tag, slot));
 CREATE TABLE crls (campaign TEXT PRIMARY KEY, number INTEGER, replace_at REAL, pem TEXT);
 """
-
-
-def next_number(previous: int | None, now: float) -> int:
-    """A number past `previous`. It follows the clock, so a restored backup repeats none."""
-    return max((previous or 0) + 1, int(now * 1000))
 
 
 @dataclass(frozen=True)
@@ -46,11 +40,10 @@ class Pca:
         store = self.store
         with store.transaction():
             tag = self._register(ticket.campaign, ticket.link)
-            if self.standing(tag).revoked:
-                raise Refused(Reason.REVOKED, "this vehicle is revoked, and gets no pseudonym")
+            State(store.one("SELECT revoked FROM tags WHERE tag = ?", tag)).check()
             query = "SELECT chain FROM pseudonyms WHERE tag = ? AND slot = ?"
             if chain := store.one(query, tag, ticket.slot):
-                if _leaf(chain).public_key() != key:
+                if leaf_of(chain).public_key() != key:
                     raise Refused(Reason.TICKET_USED, "the ticket has been used already")
                 return chain
             start = ticket.slot * self.lifetime
@@ -64,56 +57,66 @@ class Pca:
         """The link tag in the pseudonyms of a link. The LTCA cannot compute it."""
         return self.store.keyed_hash(link)
 
-    def link_of(self, tag: str) -> tuple[str, str] | None:
-        """The PCA's half of a resolution: the campaign and the link behind a tag."""
+    def link_of(self, tag: str) -> tuple[str, str | None] | None:
+        """The PCA's half of a resolution: a tag's campaign, and its link if a ticket showed it."""
         rows = self.store.run("SELECT campaign, link FROM tags WHERE tag = ?", tag)
         return rows[0] if rows else None
 
     def standing(self, tag: str) -> Standing:
-        """The latest decision on a known tag."""
-        return Standing(*self.store.run("SELECT revoked, decision FROM tags WHERE tag = ?", tag)[0])
+        """The latest decision on a tag, numbered 0 if there was none."""
+        rows = self.store.run("SELECT revoked > 0, decision FROM tags WHERE tag = ?", tag)
+        return Standing(bool(rows[0][0]), rows[0][1]) if rows else Standing(False, 0)
 
-    def set_standing(self, links: Iterable[tuple[str, str]], standing: Standing) -> None:
-        """Revoke or reinstate the pseudonyms behind (campaign, link) pairs, present and future."""
+    def set_standing(self, tags: Iterable[tuple[str, str]], state: State, number: int) -> None:
+        """Apply a decision to the pseudonyms of (campaign, tag) pairs, present and future."""
         with self.store.transaction():
-            for campaign, link in links:
-                tag = self._register(campaign, link)
-                query = "UPDATE tags SET revoked = ?, decision = ? WHERE tag = ?"
-                self.store.run(query, *standing, tag)
-                self.store.run("UPDATE crls SET replace_at = 0 WHERE campaign = ?", campaign)
+            for campaign, tag in tags:
+                self.store.run(
+                    "INSERT INTO tags VALUES (?, ?, NULL, ?, ?) ON CONFLICT (tag) DO UPDATE "
+                    "SET revoked = excluded.revoked, decision = excluded.decision "
+                    "WHERE excluded.decision >= decision",
+                    *(tag, campaign, state, number),
+                )
+            self.outdate_crls()
 
-    def crl(self, campaign: str, now: float, have: int = 0) -> tuple[int, str]:
-        """The number and text of a campaign's CRL, which is replaced long before it is stale.
+    def outdate_crls(self) -> None:
+        """Have each campaign's CRL issued anew, since each carries all decisions."""
+        self.store.run("UPDATE crls SET replace_at = 0")
 
-        It is also replaced if the caller has a later one, as after a restore from a backup.
+    def current_crl(self, campaign: str, now: float, have: int) -> tuple[int, str] | None:
+        """The number and text of a campaign's CRL, unless it is due to be replaced.
+
+        That is long before it is stale, or when the caller has a later one, as after a restore.
         """
-        store = self.store
         query = "SELECT number, pem FROM crls WHERE campaign = ? AND replace_at > ? AND number >= ?"
-        if rows := store.run(query, campaign, now, have):
-            return rows[0]
+        return next(iter(self.store.run(query, campaign, now, have)), None)
+
+    def new_crl(self, campaign: str, now: float, sealed: bytes) -> tuple[int, str]:
+        """Issue a campaign's next CRL. Returns its number and text."""
+        store = self.store
         with store.transaction():
             previous = store.one("SELECT number FROM crls WHERE campaign = ?", campaign)
             number = next_number(previous, now)
             query = "SELECT tag, revoked, decision FROM tags WHERE campaign = ? AND decision > 0"
-            standings = {tag: Standing(bool(r), n) for tag, r, n in store.run(query, campaign)}
+            tags = [TagState(tag=t, state=s, number=n) for t, s, n in store.run(query, campaign)]
             chains = store.run(
-                "SELECT chain FROM tags JOIN pseudonyms USING (tag) "
+                "SELECT chain, decision FROM tags JOIN pseudonyms USING (tag) "
                 "WHERE campaign = ? AND decision > 0 AND revoked AND slot >= ?",
                 *(campaign, int(now // self.lifetime)),
             )
-            serials = [_leaf(chain).serial_number for (chain,) in chains]
+            serials = [(leaf_of(chain).serial_number, ms / 1000) for chain, ms in chains]
+            decisions = Decisions(campaign=campaign, tags=tags, sealed=sealed)
             validity = (now, now + self.crl_lifetime)
-            pem = issue_crl(self.credential, campaign, number, validity, serials, standings)
+            pem = issue_crl(self.credential, number, validity, serials, decisions)
             row = (campaign, number, now + self.crl_lifetime / 10, pem)
             store.run("INSERT OR REPLACE INTO crls VALUES (?, ?, ?, ?)", *row)
             return number, pem
 
     def _register(self, campaign: str, link: str) -> str:
         tag = self.tag(link)
-        statement = "INSERT OR IGNORE INTO tags (tag, campaign, link) VALUES (?, ?, ?)"
-        self.store.run(statement, tag, campaign, link)
+        self.store.run(
+            "INSERT INTO tags (tag, campaign, link) VALUES (?, ?, ?) "
+            "ON CONFLICT (tag) DO UPDATE SET link = excluded.link WHERE link IS NULL",
+            *(tag, campaign, link),
+        )
         return tag
-
-
-def _leaf(chain: str) -> x509.Certificate:
-    return x509.load_pem_x509_certificate(chain.encode())

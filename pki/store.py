@@ -1,6 +1,7 @@
 """The SQLite store of one authority."""
 
 import hmac
+import os
 import secrets
 import sqlite3
 import threading
@@ -9,7 +10,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from defend_common.errors import InputError, Unavailable
+
 FORMAT = 1
+
+
+class DamagedStore(InputError):
+    """The file is no sound database."""
 
 
 class Store:
@@ -17,11 +24,13 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
-            raise FileNotFoundError(f"{path} is missing; restore the PKI from a backup")
+            raise InputError(f"{path} is missing; restore the PKI from a backup")
         self.path, self._lock = path, threading.RLock()
+        if not os.access(path, os.R_OK | os.W_OK):
+            raise InputError(f"this user cannot write {path}; run this as the PKI's user")
         self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
         if (found := self.one("PRAGMA user_version")) != FORMAT:
-            raise ValueError(f"{path} has format {found}, and this release reads format {FORMAT}")
+            raise InputError(f"{path} has format {found}, and this release reads format {FORMAT}")
         self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = FULL")
         self._secret: bytes = self.one("SELECT value FROM secret")
@@ -38,15 +47,21 @@ class Store:
 
     def keyed_hash(self, text: str) -> str:
         """A hash that only the holder of this store can compute."""
-        return hmac.digest(self._secret, text.encode(), "sha256")[:16].hex()
+        return self.key(text)[:16].hex()
+
+    def key(self, purpose: str) -> bytes:
+        """A 256-bit key that only the holder of this store can compute."""
+        return hmac.digest(self._secret, purpose.encode(), "sha256")
 
     def run(self, statement: str, *values: object) -> list[Any]:
         """Execute a statement, and return its rows."""
         with self._lock:
             try:
                 return self._db.execute(statement, values).fetchall()
+            except sqlite3.OperationalError as error:
+                raise Unavailable(f"{self.path}: {error}") from error
             except sqlite3.DatabaseError as error:
-                raise OSError(f"{self.path}: {error}") from error
+                raise DamagedStore(f"{self.path}: {error}; restore a sound backup") from error
 
     def one(self, statement: str, *values: object) -> Any:
         """The first value that a query gives, or None."""
@@ -63,6 +78,11 @@ class Store:
                 self.run("COMMIT")
             finally:
                 self._db.rollback()
+
+    def check(self) -> None:
+        """Read the whole store, and refuse it if it is damaged."""
+        if (finding := self.one("PRAGMA integrity_check")) != "ok":
+            raise DamagedStore(f"{self.path} is damaged: {finding}")
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy, even while the store is in use."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import grpc
 from cryptography import x509
 
+from defend_common.errors import Unavailable
 from pki.address import split_address
 from pki.certificates import Credential, Subject, subject_of
 from pki.errors import Reason, Refused
@@ -52,7 +53,7 @@ def listen(
     try:
         server.add_secure_port(address, tls)
     except RuntimeError as error:
-        raise OSError(
+        raise Unavailable(
             f"cannot listen on {address}: the port is in use, or the address is not this machine's"
         ) from error
 
@@ -73,7 +74,12 @@ def from_status(error: grpc.RpcError) -> Refused:
 
 
 def probe(address: str, trust: Trust, peer: str) -> Subject:
-    """Shake hands and return whom the peer's certificate is for, or say exactly what is wrong.
+    """Whom the certificate at an address is for."""
+    return subject_of(peer_certificate(address, trust, peer))
+
+
+def peer_certificate(address: str, trust: Trust, peer: str) -> x509.Certificate:
+    """Shake hands and return the peer's certificate, or say exactly what is wrong.
 
     gRPC reports every fault of a handshake as an outage. `peer` names the other end in messages.
     """
@@ -86,7 +92,7 @@ def probe(address: str, trust: Trust, peer: str) -> Subject:
             socket.create_connection((host, port), timeout=10) as plain,
             context.wrap_socket(plain, server_hostname=host) as tls,
         ):
-            return subject_of(x509.load_der_x509_certificate(tls.getpeercert(True) or b""))
+            return x509.load_der_x509_certificate(tls.getpeercert(True) or b"")
     except ssl.SSLCertVerificationError as error:
         raise _explain(error.verify_code, f"{peer} at {address}", host) from error
     except OSError as error:

@@ -11,6 +11,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from pydantic import BaseModel, ValidationError
 
+from defend_common.errors import InputError
 from pki import keys
 from pki.certificates import ISSUERS, Credential, Role, Subject, moment, subject_of, to_pem
 from pki.errors import Reason, Refused
@@ -58,7 +59,7 @@ class Trust:
         try:
             return cls(x509.load_pem_x509_certificate(path.read_bytes()))
         except ValueError as error:
-            raise ValueError(f"{path} holds no PEM certificate") from error
+            raise InputError(f"{path} holds no PEM certificate") from error
 
     def identify(self, chain: str, role: Role) -> Identity:
         """Whom a chain stands for, if this PKI issued it for `role`. Time is not checked."""

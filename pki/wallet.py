@@ -15,6 +15,7 @@ from pki.files import private_folder, write_private
 from pki.holder import Holder
 from pki.ltca import SLOTS_AHEAD
 from pki.messages import MAX_SKEW, Campaign
+from pki.server_crl import ServerRevocations
 
 RESERVE_SECONDS = 30
 """A vehicle holds pseudonyms for this long ahead, and always the next one."""
@@ -68,10 +69,13 @@ class Wallet:
             if int(path.stem) < first - 1:
                 path.unlink()
         ahead = min(math.ceil(RESERVE_SECONDS / self.campaign.lifetime), SLOTS_AHEAD - 4)
-        for slot in range(first, first + ahead + 1):
+        slots = range(first, first + ahead + 1)
+        if missing := [slot for slot in slots if not (self.folder / f"{slot}.pem").exists()]:
+            # A thief who keeps this list from a vehicle then keeps it from training, too.
+            ServerRevocations(self._holder).refresh()
+        for slot in missing:
             try:
-                if not (self.folder / f"{slot}.pem").exists():
-                    self._fetch(slot)
+                self._fetch(slot)
             except Refused as refusal:
                 # A slot may end while it is asked for, or be over already by the PKI's clock.
                 if refusal.reason != Reason.EXPIRED or slot >= self.slot(time.time() + MAX_SKEW):

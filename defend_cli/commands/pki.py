@@ -1,21 +1,30 @@
 """`defend pki`"""
 
 import argparse
+import logging
 import signal
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from defend_cli.text import table
+from defend_cli.parser import add_log_format
+from defend_cli.text import paragraph, table
+from defend_common.config import validate
+from defend_common.errors import InputError
+from defend_common.spelling import did_you_mean
 from pki.address import join_address, split_address
-from pki.certificates import Role, moment
+from pki.certificates import Role, check_name, moment
+from pki.decisions import State
 from pki.folder import Pki, PkiSettings
 from pki.heads import write_heads
 from pki.ltca import TOKEN_DAYS
 from pki.rate import PKI_RATE
+from pki.vehicle_list import COLUMNS, read_names
 
 Action = Callable[[Pki, argparse.Namespace], None]
+_DONE = {State.ADMITTED: "reinstated", State.REVOKED: "revoked", State.RETIRED: "retired"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
 
     argument = add("serve", _serve, "answer vehicles and servers")
+    add_log_format(actions.choices["serve"])
     argument("--listen", metavar="HOST:PORT", help="default: 0.0.0.0, and the port of `init`")
     argument(
         "--rate",
@@ -56,8 +66,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     argument = add("enroll", _enroll, "write a vehicle's folder, with a one-time token")
-    argument("name", metavar="NAME", help="the vehicle's long-term name")
-    out(argument, "FOLDER", "for `defend vehicle --credentials`")
+    argument("name", nargs="?", metavar="NAME", help="the vehicle's long-term name")
+    argument("--csv", type=Path, metavar="FILE", help="in place of NAME: a table of vehicles")
+    argument("--column", help=f"the heading of its names; default: one of {', '.join(COLUMNS)}")
+    out(argument, "FOLDER", "for `defend vehicle --credentials`; with --csv, FOLDER/NAME is")
     argument(
         "--days",
         type=_positive,
@@ -90,10 +102,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     argument("--campaign", metavar="ID", help="also show each vehicle's link tag in this campaign")
 
-    for name, text in ("revoke", "put a vehicle out"), ("reinstate", "let a vehicle back in"):
-        argument = add(name, _revoke if name == "revoke" else _reinstate, text)
+    for name, state, text in (
+        ("revoke", State.REVOKED, "put a vehicle out, as an attacker"),
+        ("retire", State.RETIRED, "take a sold or scrapped vehicle out of the fleet"),
+        ("reinstate", State.ADMITTED, "let a revoked or retired vehicle back in"),
+    ):
+        argument = add(name, partial(_decide, state), text)
         argument("vehicle", metavar="VEHICLE", help="its name, or one of its link tags")
         argument("--reason", default="", metavar="TEXT", help="for the record")
+
+    argument = add("revoke-server", _revoke_server, "revoke all certificates that a server has had")
+    argument("--name", default="server", help="as for `defend pki server`; default: %(default)s")
+    argument("--reason", default="", metavar="TEXT", help="for the record")
 
     argument = add(
         "heads", _heads, "write the signed heads of a campaign's log, for `defend audit`"
@@ -101,12 +121,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     argument("--campaign", metavar="ID", help="default: the one that was opened last")
     out(argument, "FILE", "for `defend audit --head`")
 
-    out(add("backup", _copy, "copy the PKI, also while it is served"), "BACKUP", "a new folder")
-    out(add("restore", _copy, "make a PKI from a backup", "BACKUP"), "DIR", "a new folder")
+    out(add("backup", _backup, "copy the PKI, also while it is served"), "BACKUP", "a new folder")
+    argument = add("restore", _restore, "make a PKI from a backup", "BACKUP")
+    out(argument, "DIR", "a new folder")
+    argument(
+        "--crl",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the crl.pem of a run whose server is gone, for its later decisions; repeatable",
+    )
+    argument(
+        "--keep-tokens",
+        action="store_true",
+        help="keep unused tokens valid; only if the PKI has not been served since the backup",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    with _create(args) if args.act is _init else Pki(args.folder) as pki:
+    with _open(args) as pki:
         args.act(pki, args)
 
 
@@ -119,9 +153,11 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} must be a number above 0, and at most a million")
 
 
-def _create(args: argparse.Namespace) -> Pki:
-    from defend_common.config import validate
-
+def _open(args: argparse.Namespace) -> Pki:
+    if args.act is _restore:
+        return Pki.restore(args.folder, args.out, args.crl)
+    if args.act is not _init:
+        return Pki(args.folder)
     values = {name: getattr(args, name) for name in ("port", "lifetime", "crl_lifetime")}
     hosts = {"hosts": args.host} if args.host else {}
     return Pki.create(args.folder, validate(PkiSettings, values | hosts, "options"))
@@ -140,17 +176,28 @@ def _serve(pki: Pki, args: argparse.Namespace) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     server = serve(pki, address, args.rate)
-    print(f"PKI on {address}", flush=True)
+    logging.getLogger("defend").info("PKI on %s", address)
     while not stop.wait(1):
         pki.ra.apply_decisions()  # those of a command that was killed half-way
     server.stop(2).wait()
 
 
 def _enroll(pki: Pki, args: argparse.Namespace) -> None:
+    if (args.name is None) == (args.csv is None):
+        raise InputError("give either a vehicle's NAME or --csv FILE")
+    if args.csv:
+        names = read_names(args.csv, args.column)
+        invited = len(pki.invite_all(names, args.out, args.days))
+        print(f"Wrote folders for {invited} of {len(names)} vehicles to {args.out}.")
+        if invited:
+            print(f"Copy each to its vehicle. Its token works once, within {args.days:g} days.")
+        if invited < len(names):
+            print("The others have a key or a valid token already, or are out: see `list`.")
+        return
     state = pki.ltca.vehicles().get(args.name)
     pki.invite(args.name, args.out, args.days)
     print(f"Copy {args.out} to {args.name}. Its token works once, within {args.days:g} days.")
-    if state in ("enrolled", "revoked"):
+    if state in ("enrolled", "revoked", "retired"):
         print(f"{args.name} is already {state}, and stays so: the token only replaces its key.")
 
 
@@ -170,29 +217,47 @@ def _list(pki: Pki, args: argparse.Namespace) -> None:
     if campaigns := [(id_, server, moment(at)) for id_, server, at in pki.ra.campaigns()]:
         tables.append(table(["campaign", "server", "last opened"], campaigns))
     if decisions := [
-        (moment(d.time), d.vehicle, "revoked" if d.revoked else "reinstated", d.asked_by, d.reason)
+        (moment(d.time), d.subject, _DONE[d.state], d.asked_by, d.reason)
         for d in pki.ra.decisions()
     ]:
-        tables.append(table(["time", "vehicle", "decision", "asked by", "reason"], decisions))
+        tables.append(table(["time", "about", "decision", "asked by", "reason"], decisions))
     print("\n\n".join(tables))
 
 
-def _revoke(pki: Pki, args: argparse.Namespace) -> None:
-    print(f"Revoked {pki.ra.set_revoked(args.vehicle, True, args.reason, time.time())}.")
+def _decide(state: State, pki: Pki, args: argparse.Namespace) -> None:
+    name = pki.ra.set_state(args.vehicle, state, args.reason, time.time())
+    print(f"{_DONE[state].capitalize()} {name}.")
 
 
-def _reinstate(pki: Pki, args: argparse.Namespace) -> None:
-    print(f"Reinstated {pki.ra.set_revoked(args.vehicle, False, args.reason, time.time())}.")
+def _revoke_server(pki: Pki, args: argparse.Namespace) -> None:
+    # The RA knows a server only once it has opened a campaign, and a theft may come before that.
+    servers = {server for _, server, _ in pki.ra.campaigns()}
+    pki.ra.revoke_server(check_name(args.name), args.reason, time.time())
+    if servers and args.name not in servers:
+        hint = did_you_mean(args.name, servers) or f", only {', '.join(sorted(servers))}"
+        print(f"Check the name: no server {args.name!r} has opened a campaign{hint}")
+    print(f"Revoked all certificates of the server {args.name!r} so far.")
+    print("`defend pki server` now gives it a new key and certificate.")
 
 
 def _heads(pki: Pki, args: argparse.Namespace) -> None:
     campaign = args.campaign or next((row[0] for row in reversed(pki.ra.campaigns())), "")
     if not (heads := pki.ra.heads(campaign)):
-        raise ValueError(f"no server has lodged a head{f' of {campaign!r}' if campaign else ''}")
-    write_heads(args.out, heads)
+        raise InputError(f"no server has lodged a head{f' of {campaign!r}' if campaign else ''}")
+    write_heads(args.out, heads, pki.ra.crl(campaign, time.time())[1])
     print(f"Wrote {len(heads)} heads of campaign {campaign} to {args.out}.")
 
 
-def _copy(pki: Pki, args: argparse.Namespace) -> None:
+def _backup(pki: Pki, args: argparse.Namespace) -> None:
     pki.copy_to(args.out)
     print(f"Copied the PKI, with its private keys, to {args.out}.")
+
+
+def _restore(pki: Pki, args: argparse.Namespace) -> None:
+    names = pki.ltca.settle_tokens(args.keep_tokens)
+    print(f"Restored the PKI in {args.out}. Serve it at {pki.settings.address}.")
+    print("Vehicles bring back their later enrolments, and servers the later decisions.")
+    if names and not args.keep_tokens:
+        listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
+        text = f"These tokens are void, since they may have been used after the backup: {listed}."
+        print(paragraph(f"{text} A vehicle that has not enrolled yet needs a new one."))

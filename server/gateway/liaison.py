@@ -53,7 +53,7 @@ async def take_leave(holder: Holder, campaign: Campaign) -> None:
 async def _exchange(pki: PkiClient, holder: Holder, campaign: Campaign) -> None:
     server, id_ = holder.credential(), campaign.plan.campaign
     have = campaign.crl.number if campaign.crl else 0
-    if pem := await asyncio.to_thread(pki.crl, server, id_, have):
+    if pem := (await asyncio.to_thread(pki.crl, server, id_, have)).pem:
         await asyncio.to_thread(campaign.accept_crl, pem)
     for tag, report in campaign.unreported().items():
         try:

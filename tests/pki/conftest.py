@@ -64,7 +64,7 @@ class Served:
         return self.trust.identify(chain, "pseudonym")
 
     def crl(self, have=0):
-        pem = self.client.crl(self.server, self.campaign, have)
+        pem = self.client.crl(self.server, self.campaign, have).pem
         return Crl.parse(pem, self.trust, self.campaign)
 
 

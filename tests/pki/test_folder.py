@@ -1,6 +1,5 @@
 import sqlite3
 import stat
-import time
 
 import pytest
 
@@ -42,24 +41,6 @@ def test_only_the_owner_can_read_keys_and_stores(served):
     assert [p for p in paths if stat.S_IMODE(p.stat().st_mode) & 0o077] == []
 
 
-def test_a_backup_restores_with_its_tags_revocations_and_newer_crls(served, refused):
-    car, thief = served.vehicle("car"), served.vehicle("thief")
-    tag, folder = served.pseudonym(car).subject.name, served.folder
-    assert main(["pki", "revoke", str(folder / "pki"), "thief"]) == 0
-    served.crl()
-    assert main(["pki", "backup", str(folder / "pki"), "--out", str(folder / "backup")]) == 0
-    assert main(["pki", "revoke", str(folder / "pki"), "car"]) == 0  # lost with the restore
-    later = served.crl()
-    assert main(["pki", "restore", str(folder / "backup"), "--out", str(folder / "new")]) == 0
-    served.restart(folder / "new")
-    assert served.pseudonym(car, later=1).subject.name == tag
-    served.crl(have=later.number).check_follows(later, time.time())
-    with refused("second_identity"):
-        served.ticket(car)
-    with refused("revoked"):
-        served.ticket(thief)
-
-
 def test_the_root_key_can_go_offline(served):
     (served.pki.folder / "root").rename(served.folder / "safe")
     served.restart()
@@ -99,6 +80,9 @@ def test_list_shows_states_tags_and_reasons_as_text(served, capsys):
         ("reinstate pki car", "not revoked"),
         ("heads pki --out heads.json", "no server has lodged"),
         ("backup pki --out server", "not empty"),
+        ("enroll pki --out x", "NAME or --csv"),
+        ("restore server --out new", "defend pki backup"),
+        ("restore pki --out new --crl pki/root.pem", "root.pem: the CRL is damaged"),
         ("serve pki --listen nowhere", "HOST:PORT"),
     ],
 )

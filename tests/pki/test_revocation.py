@@ -2,9 +2,10 @@ import time
 
 import pytest
 
+from defend_cli.main import main
 from pki import keys
 from pki import messages as m
-from pki.crl import Crl, issue_crl
+from pki.crl import Crl, Decisions, issue_crl
 from pki.folder import Pki
 from pki.trust import sign
 
@@ -69,7 +70,7 @@ def test_reinstatement_outlasts_an_old_report_but_not_a_new_one(served):
     served.crl().check(pseudonym, time.time())
     assert served.pseudonym(car, later=1).subject.name == tag
     report(served, tag, since=served.crl().standing(tag).number)
-    assert [(bool(d.revoked), d.asked_by, d.reason) for d in served.pki.ra.decisions()] == [
+    assert [(bool(d.state), d.asked_by, d.reason) for d in served.pki.ra.decisions()] == [
         (True, "server server", "flips labels"),
         (False, "operator", "camera repaired"),
         (True, "server server", "flips labels"),
@@ -88,7 +89,7 @@ def test_a_decision_that_a_crash_interrupted_is_carried_out_at_the_start(served,
 
 def test_an_older_or_stale_crl_is_refused(served, refused):
     pseudonym, old = served.pseudonym(served.vehicle("car")), served.crl()
-    assert served.client.crl(served.server, served.campaign, have=old.number) == ""
+    assert served.client.crl(served.server, served.campaign, have=old.number).pem == ""
     served.pki.ra.set_revoked("car", True, "", time.time())
     new = served.crl()
     new.check_follows(old, time.time())
@@ -102,19 +103,20 @@ def test_an_older_or_stale_crl_is_refused(served, refused):
 
 def test_a_crl_is_replaced_before_it_is_stale(served):
     crl = served.crl()
-    number, _ = served.pki.pca.crl(served.campaign, (time.time() + crl.expires) / 2)
+    number, _ = served.pki.ra.crl(served.campaign, (time.time() + crl.expires) / 2)
     assert number > crl.number
 
 
 def test_a_crl_must_be_the_pcas_and_for_this_campaign(served, refused):
     pca, validity = served.pki.pca.credential, (time.time(), time.time() + 60)
+    decisions = Decisions(campaign=served.campaign, tags=[], sealed=b"")
     with refused("campaign"):
         Crl.parse(served.crl().pem, served.trust, "0" * 32)
     with refused("role"):
-        pem = issue_crl(served.server, served.campaign, 1, validity, [], {})
+        pem = issue_crl(served.server, 1, validity, [], decisions)
         Crl.parse(pem, served.trust, served.campaign)
     with refused("forged"):
-        pem = issue_crl(type(pca)(keys.new_key(), pca.chain), served.campaign, 1, validity, [], {})
+        pem = issue_crl(type(pca)(keys.new_key(), pca.chain), 1, validity, [], decisions)
         Crl.parse(pem, served.trust, served.campaign)
 
 
@@ -129,3 +131,20 @@ def test_a_lodged_head_is_never_replaced(served, refused):
     with refused("role"):
         served.client.lodge(head("b", served.vehicle("car")))
     assert served.pki.ra.heads(served.campaign) == [first]
+
+
+def test_a_retired_vehicle_is_out_and_is_not_called_revoked(served, refused, capsys):
+    car, folder = served.vehicle("car"), str(served.pki.folder)
+    pseudonym = served.pseudonym(car)
+    assert main(["pki", "retire", folder, "car", "--reason", "sold"]) == 0
+    report(served, tag := pseudonym.subject.name, since=served.crl().standing(tag).number)
+    assert served.crl().retired == {tag} and served.crl().serials == {pseudonym.serial}
+    with refused("revoked", "retired"):
+        served.crl().check(pseudonym, time.time())
+    with refused("revoked", "retired"):
+        served.ticket(car, later=1)
+    assert main(["pki", "list", folder]) == 0
+    shown = capsys.readouterr().out
+    assert ["car", "retired"] in map(str.split, shown.splitlines()) and "revoked" not in shown
+    assert main(["pki", "reinstate", folder, "car"]) == 0
+    assert served.pseudonym(car, later=1) and not served.crl().retired

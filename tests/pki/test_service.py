@@ -12,6 +12,7 @@ from pki.service import MAX_REQUEST_BYTES, serve
 from pki.trust import Trust
 
 METHODS = "Ltca/Enrol Ltca/Ticket Pca/Pseudonym Pca/Crl Ra/Campaign Ra/Open Ra/Report Ra/Lodge"
+METHODS += " Ra/Recover Ra/RevokedServers"
 
 
 def test_a_wrong_ca_a_wrong_host_and_an_outage_are_told_apart(served, refused):
