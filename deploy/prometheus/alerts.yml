@@ -51,6 +51,14 @@ groups:
         annotations:
           summary: Most replies are late or unusable.
 
+      # The server exits some time after its last round, and the model still waits for a person.
+      - alert: DefendModelHeld
+        expr: last_over_time(defend_model_held[1d]) == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The release gate has held the new model back.
+
   # Counts of the audit log start at 0 and are replayed when the gateway restarts, which
   # increase() would take for news. These rules compare with the highest earlier value.
   - name: defend-attack
@@ -62,6 +70,13 @@ groups:
         labels: { severity: info }
         annotations:
           summary: A vehicle was excluded in the last hour.
+
+      - alert: DefendVehicleDropped
+        expr: defend_vehicle_dropped_in_a_row >= 5 and ignoring (tag) defend_finished == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The last {{ $value }} updates of vehicle {{ $labels.tag }} were not used.
 
       - alert: DefendAttackSucceeding
         expr: defend_validation_asr > 0.5 and defend_round > 10 and defend_finished == 0

@@ -8,6 +8,8 @@ HEALTHY = {
     "up": "1x240",
     "defend_finished": "0x240",
     "defend_round": "0+1x240",
+    "defend_model_held": "0x240",
+    'defend_vehicle_dropped_in_a_row,tag="a"': "_x200 3x19 4x20",
     "defend_pki_up": "1x240",
     "defend_pending_revocations": "0x240",
     "defend_pending_heads": "0x238 1 1",
@@ -42,6 +44,10 @@ CASES = {
         {"defend_exclusions_total": "3x220 0 3x18", "defend_rollbacks_total": "9x220 0 9x18"},
         None,
     ),
+    "dropped": ({'defend_vehicle_dropped_in_a_row,tag="b"': "_x230 3+1x9"}, "VehicleDropped"),
+    "accepted again": ({'defend_vehicle_dropped_in_a_row,tag="b"': f"_x200 9x30 {GONE}"}, None),
+    "held": ({"defend_model_held": f"0x100 1x10 {GONE}"}, "ModelHeld"),
+    "released by hand": ({"defend_model_held": "0x100 1x100 0x38"}, None),
     "attack": ({"defend_validation_asr": "0.1x220 0.8x19"}, "AttackSucceeding"),
     "rollbacks": ({"defend_rollbacks_total": "1x200 5x39"}, "Rollbacks"),
     "forgery": ({'defend_refusals_total,reason="forged"': "0x235 1x4"}, "HostileCalls"),
@@ -65,7 +71,7 @@ def rules(root):
 
 
 def test_promtool_accepts_the_configuration(run, root):
-    assert "11 rules" in run(
+    assert "13 rules" in run(
         "promtool", "check", "config", root / "deploy/prometheus/prometheus.yml"
     )
 
