@@ -224,7 +224,7 @@ class RunStore(RunFolder):
     """Writes a run. Get one from `open_store`."""
 
     def keep_backbone(self, source: Path) -> None:
-        """Copy the frozen weights in, so that the folder holds the whole model, or check the copy."""
+        """Copy the frozen weights in, or check the copy, so that the folder holds the model."""
         if not self.backbone:
             return
         if not self.backbone.exists():
@@ -246,7 +246,7 @@ class RunStore(RunFolder):
         write_json(self.path / "summary.json", summary)
 
     def add_event(self, event: Event) -> None:
-        """Store an event. `LogWriter.add_event` calls this, and then logs it."""
+        """Store an event. `server.events.log_event` calls this, and then logs it."""
         stored = event.model_dump(mode="json", exclude_defaults=True)
         write_json(self.path / EVENTS, {"events": [*self.stored_events(), stored]})
 
