@@ -20,6 +20,7 @@ COMMANDS = {
     "pki": "make and run the PKI; enrol, revoke and reinstate vehicles",
     "server": "train with real vehicles",
     "vehicle": "take part in a server's training with this vehicle's images",
+    "release": "ship a run's model by hand, or roll it back",
     "audit": "verify the signed log of a run on real vehicles",
     "status": "show how a live or finished run stands",
     "explain": "show why a vehicle was accepted, struck or excluded",

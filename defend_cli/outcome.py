@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from defend_cli.text import table
+from defend_common.text import printable
 
 if TYPE_CHECKING:
     from server.store import RunFolder
@@ -35,6 +36,9 @@ def outcome_table(runs: Mapping[str, "RunFolder"]) -> str:
                 str(summary["honest_excluded"]),
             ]
         )
+        if gate := folder.gate():
+            verdict = "passes" if gate.ship else "is HELD by"
+            notes.append(f"{name} {verdict} the release gate. {printable(gate.reason)}")
         for kind, bad in ("malicious", True), ("honest", False):
             if out := [client for client in summary["excluded"] if (client in malicious) == bad]:
                 more = f" and {len(out) - _NAMED} more" if len(out) > _NAMED else ""

@@ -3,15 +3,17 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from threadpoolctl import threadpool_limits
 
+from defend_strategy.calibration import Calibration
 from defend_strategy.interface import Decision, State
 from defend_strategy.loop.strategy import Defend
+from defend_strategy.weights import Weights
+from defend_wire.rounding import shipped
 from road_task.learner import weights_sha256
 from server.checkpoint import Checkpoint
 from server.job import Job
@@ -40,7 +42,7 @@ def train(grid: Grid, job: Job) -> None:
         if last := store.checkpoint():
             strategy.defence.restore(last.defence)
         else:
-            last = Checkpoint(0, job.initial_model(), State())
+            last = job.first_checkpoint(store, calibration)
         if calibration:
             calibration.restore(last.calibration)
         for part in job.parts:
@@ -48,11 +50,7 @@ def train(grid: Grid, job: Job) -> None:
         numbers = range(last.round + 1, job.settings.rounds + 1)
         progress, started = Progress(numbers), time.monotonic()
         for number, decision, _ in strategy.rounds(grid, last.model, numbers, job.timeout):
-            last = Checkpoint(number, decision.model, strategy.defence.state())
-            if calibration:
-                calibration.observe(last.model)
-                calibrated = calibration.finish(last.model)
-                last = replace(last, calibration=calibration.state(), calibrated=calibrated)
+            last = _checkpoint(job, number, decision.model, strategy, calibration)
             record = _record(job, decision, last)
             record["seconds"] = round(time.monotonic() - started, 4)
             store.commit(record, last)
@@ -61,6 +59,17 @@ def train(grid: Grid, job: Job) -> None:
                 part.committed(store, record)
             progress.report(record, len(strategy.blacklist))
         store.finish(last.finished, _summary(job, store, strategy, last))
+
+
+def _checkpoint(
+    job: Job, number: int, model: Weights, strategy: Defend, calibration: Calibration | None
+) -> Checkpoint:
+    finished, state = model, State()
+    if calibration:
+        calibration.observe(model)
+        finished, state = calibration.finish(model), calibration.state()
+    finished = shipped(finished, job.settings.codec)
+    return Checkpoint(number, model, strategy.defence.state(), state, finished)
 
 
 def _record(job: Job, decision: Decision, last: Checkpoint) -> dict[str, Any]:
@@ -85,6 +94,6 @@ def _summary(job: Job, store: RunStore, strategy: Defend, last: Checkpoint) -> d
     return summary | {
         "rounds": last.round,
         "model_sha256": weights_sha256(last.finished),
-        "calibrated": last.calibrated is not None,
+        "calibrated": job.settings.calibrates,
         "excluded": sorted(strategy.blacklist),
     }

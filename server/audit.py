@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
-
+from defend_common.errors import InputError
 from defend_strategy.interface import Status
+from defend_wire.statements import File
 from pki.certificates import Role
+from pki.crl import Standing
 from pki.errors import Refused
 from pki.messages import Head, Signed
 from pki.trust import Trust
 from road_task.learner import weights_sha256
+from road_task.model_file import read_weights
 from server.audit_log import NAME, AuditError, Chain, Entry, batches
+from server.records import Gate
 from server.statements import Asked, check_statement
-from server.store import RunFolder
+from server.store import RELEASE, START, RunFolder
 
 _WITHOUT_UPDATE = (Status.MISSING, Status.INVALID)
 
@@ -31,6 +33,10 @@ class Findings:
     pseudonyms: int = 0
     exclusions: int = 0
     reinstatements: int = 0
+    releases: list[str] = field(default_factory=list)
+    """What became of the model, in order: `gate`, `hold`, `hand` or `rollback`."""
+    standings: dict[str, Standing] = field(default_factory=dict)
+    """The PKI's last decision on each link tag."""
     unlodged: int = 0
     """Entries at the end of a live run's log that no head vouches for yet."""
 
@@ -38,7 +44,7 @@ class Findings:
 def campaign_of(folder: RunFolder) -> str:
     """The campaign of a run on real vehicles."""
     if "plan" not in folder.run:
-        raise ValueError(f"{folder.path} holds a simulation, which has no signatures and no log")
+        raise InputError(f"{folder.path} holds a simulation, which has no signatures and no log")
     return folder.run["plan"]["campaign"]
 
 
@@ -75,11 +81,10 @@ def audit(path: Path, trust: Trust, heads: Sequence[Signed]) -> Findings:
             "the server again so that it lodges them"
         )
     _check_records(folder, hashes, live)
-    if summary:
-        _check_model(folder, checker.model_sha256)
-        claimed = [summary.get(key) for key in ("rounds", "model_sha256", "excluded")]
-        if claimed != [checker.findings.rounds, checker.model_sha256, sorted(checker.excluded)]:
-            raise AuditError("summary.json differs from the log")
+    _check_weights(folder, checker, live)
+    # A live run may have gone on since the summary was read.
+    if summary and not (live and summary != folder.summary()):
+        _check_summary(summary, checker)
     checker.findings.entries, checker.findings.unlodged = chain.entries, unlodged
     return checker.findings
 
@@ -106,6 +111,11 @@ class _Checker:
         self._trust, self._campaign = trust, campaign
         self._verdicts: list[Entry] = []
         self._trained_sha256 = ""
+        self._out: dict[str, int] = {}
+        """The round in which each vehicle that is out was excluded or revoked."""
+        self.reinstated_late: set[str] = set()
+        self.gate: Entry | None = None
+        self.released_sha256: str | None = None
         self._pseudonyms: set[int] = set()
         self.findings, self.model_sha256, self.excluded = Findings(), "", set[str]()
 
@@ -116,26 +126,44 @@ class _Checker:
             case "exclusion":
                 self.findings.exclusions += 1
                 self.excluded.add(entry["tag"])
+                self._out.setdefault(entry["tag"], entry["round"])
+            case "revocation":
+                self.findings.standings[entry["tag"]] = Standing(True, entry["decision"])
+                self._out.setdefault(entry["tag"], entry["round"])
             case "reinstatement":
                 self.findings.reinstatements += 1
+                self.findings.standings[entry["tag"]] = Standing(False, entry["decision"])
                 self.excluded.discard(entry["tag"])
+                self.reinstated_late.add(entry["tag"])
+                self._out.pop(entry["tag"], None)
+            case "release" | "hold":
+                self.findings.releases.append(how := entry.get("how", "hold"))
+                self.gate = entry.get("gate", self.gate)
+                if how in ("gate", "hand"):
+                    self.released_sha256 = entry["file_sha256"]
             case "round":
                 self._close_round(entry)
 
     def _close_round(self, entry: Entry) -> None:
         findings = self.findings
         findings.rounds += 1
-        if self._trained_sha256 not in ("", entry["sent_sha256"]):
+        if self._trained_sha256 not in ("", entry.get("source_sha256", entry["sent_sha256"])):
             raise ValueError("the model that was sent out is not the result of the round before")
         asked = Asked(self._campaign, findings.rounds, entry["sent_sha256"], entry["sent"])
         for verdict in self._verdicts:
             if verdict["statement"]:
+                if (since := self._out.get(verdict["tag"], findings.rounds)) < findings.rounds:
+                    raise ValueError(
+                        f"{verdict['tag']} took part although it has been out since round {since} "
+                        "and was not reinstated; was the PKI restored from a backup?"
+                    )
                 signed = Signed.model_validate(verdict["statement"])
                 check_statement(self._trust, signed, verdict["tag"], asked, entry["time"])
                 self._pseudonyms.add(hash(signed.chain))
                 findings.statements += 1
             elif verdict["status"] not in _WITHOUT_UPDATE:
                 raise ValueError(f"{verdict['tag']} was judged without a signed update")
+        self.reinstated_late.clear()
         findings.pseudonyms = len(self._pseudonyms)
         self._verdicts, self._trained_sha256 = [], entry["model_sha256"]
         self.model_sha256 = entry.get("finished_sha256", self._trained_sha256)
@@ -144,23 +172,53 @@ class _Checker:
 def _check_records(folder: RunFolder, hashes: list[str], live: bool) -> None:
     """`explain` and `report` read the records, so those must say what the log says."""
     chain = Chain()
-    for number, entries in enumerate(batches(folder)):
+    for source, entries in batches(folder):
         with suppress(KeyError, TypeError, ValueError, IndexError):
             chain.write(entries)
             if (live and chain.entries > len(hashes)) or hashes[chain.entries - 1] == chain.sha256:
                 continue
         if chain.entries > len(hashes):
-            raise AuditError(f"the log lacks round {number}; after a crash, start the server again")
-        name = f"the record of round {number}" if number else "run.json"
-        raise AuditError(f"{name} differs from the log")
+            raise AuditError(f"the log lacks {source}; after a crash, start the server again")
+        raise AuditError(f"{source} differs from the log")
     if chain.entries < len(hashes):
-        raise AuditError("the log has more rounds than the checkpoint")
+        raise AuditError("the log has more rounds or events than the run folder")
 
 
-def _check_model(folder: RunFolder, sha256: str) -> None:
+def _check_summary(summary: Entry, checker: _Checker) -> None:
     try:
-        found = weights_sha256(load_file(folder.path / "model.safetensors"))
-    except (SafetensorError, FileNotFoundError) as error:
-        raise AuditError(f"model.safetensors is unreadable: {error}") from error
-    if found != sha256:
-        raise AuditError("model.safetensors is not the model that the log ends with")
+        gates = [gate and Gate.model_validate(gate) for gate in (summary.get("gate"), checker.gate)]
+        excluded = set(summary["excluded"]) - checker.reinstated_late
+        claimed = [summary["rounds"], summary["model_sha256"], excluded, gates[0]]
+    except (ValueError, KeyError, TypeError):
+        raise AuditError("summary.json is damaged") from None
+    if claimed != [checker.findings.rounds, checker.model_sha256, checker.excluded, gates[1]]:
+        raise AuditError("summary.json differs from the log")
+
+
+def _check_weights(folder: RunFolder, checker: _Checker, live: bool) -> None:
+    """The folder checks each file against a hash that the log or the summary holds."""
+    checkpoint = folder.checkpoint()
+    folder.frozen()
+    if (folder.path / START).exists():
+        read_weights(folder.path / START)
+    if live:
+        return
+    if checkpoint and weights_sha256(checkpoint.finished) != checker.model_sha256:
+        raise AuditError("checkpoint.safetensors is not the model that the log ends with")
+    if folder.summary():
+        folder.model()
+    if checker.released_sha256:
+        if File.of(folder.path / RELEASE).sha256 != checker.released_sha256:
+            raise AuditError(f"{RELEASE} is not the file that the log says was released")
+    elif folder.summary() and not checker.gate:
+        check_ungated_release(folder)
+
+
+def check_ungated_release(folder: RunFolder) -> None:
+    """Check the released file of a run from before the gate, whose log has no hash of it."""
+    model, frozen = folder.weights()
+    card, weights = read_weights(folder.path / RELEASE)
+    if list(card.classes) != folder.classes or weights_sha256(weights) != weights_sha256(
+        frozen | model
+    ):
+        raise AuditError(f"{folder.path / RELEASE} is not the model that the run ended with")

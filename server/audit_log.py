@@ -1,21 +1,24 @@
 """The hash-chained log: one JSON entry a line, each with the hash of the line before it.
 
-Its entries follow from run.json and the round records alone. The checkpoint is therefore the one
-point of commitment, and a log that a crash cut short is completed with the very same bytes.
+Its entries follow from run.json, the round records and events.json alone. Those are therefore the
+points of commitment, and a log that a crash cut short is completed with the very same bytes.
 """
 
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from defend_common.errors import InputError
-from server.store import RunFolder
+from server.store import EVENTS, RunFolder
 
 FORMAT = 1
 NAME = "audit.jsonl"
+HEADS = ("campaign", "round", "checkpoint")
+"""The kinds of entry after which a signed head is lodged."""
 Entry = dict[str, Any]
 
 
@@ -61,7 +64,8 @@ def round_entries(record: dict[str, Any]) -> Iterator[Entry]:
     number, fleet = record["round"], record["fleet"]
     for tag, (revoked, decision) in fleet["standings"]:
         kind = "revocation" if revoked else "reinstatement"
-        yield {"kind": kind, "round": number, "tag": tag, "decision": decision}
+        retired = {"retired": True} if tag in fleet.get("retired", ()) else {}
+        yield {"kind": kind, "round": number, "tag": tag, "decision": decision, **retired}
     for tag, verdict in record["verdicts"].items():
         statement = fleet["statements"].get(tag)
         yield {"kind": "verdict", "round": number, "tag": tag, **verdict, "statement": statement}
@@ -72,27 +76,39 @@ def round_entries(record: dict[str, Any]) -> Iterator[Entry]:
         "kind": "round",
         **{key: record[key] for key in ("round", "time", "seconds", "pairs", "rolled_back")},
         **{key: fleet[key] for key in ("sent", "sent_sha256", "model_sha256")},
-        **{key: fleet[key] for key in ("finished_sha256",) if key in fleet},
+        **{key: fleet[key] for key in ("source_sha256", "finished_sha256") if key in fleet},
         **{key: record["validation"][key] for key in ("gacc", "srec", "asr")},
     }
 
 
-def batches(folder: RunFolder) -> Iterator[Iterable[Entry]]:
-    """The entries that the log of a run must hold: the campaign's, and then each round's."""
-    yield [{"kind": "campaign", "format": FORMAT, "plan": folder.run["plan"]}]
-    yield from map(round_entries, folder.rounds())
+def batches(folder: RunFolder) -> Iterator[tuple[str, Iterable[Entry]]]:
+    """The entries that the log of a run must hold, each group with the name of its source.
+
+    The last entry of a group is one of `HEADS`.
+    """
+    events = defaultdict(list)
+    for event, stored in zip(folder.events(), folder.stored_events(), strict=True):
+        events[event.round].append(stored)
+    yield "run.json", [{"kind": "campaign", "format": FORMAT, "plan": folder.run["plan"]}]
+    for number, record in enumerate(folder.rounds(), 1):
+        yield f"the record of round {number}", round_entries(record)
+        for stored in events.pop(number, ()):
+            yield EVENTS, [stored, {"kind": "checkpoint"}]
+    if events:
+        raise AuditError(f"{EVENTS} names round {min(events)}, which has not been played")
 
 
 class LogWriter:
     """Completes the log of a run, and appends to it."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._path, self._chain = folder.path / NAME, Chain()
+        self._path, self.chain = folder.path / NAME, Chain()
         self._path.touch()
         with self._path.open("rb") as file:
-            for lines in map(self._chain.write, batches(folder)):
+            for source, entries in batches(folder):
+                lines = self.chain.write(entries)
                 if not lines.startswith(present := file.read(len(lines))):
-                    raise AuditError(f"{self._path} differs from the records of the rounds")
+                    raise AuditError(f"{self._path} differs from {source}")
                 self._append(lines[len(present) :])
                 file.seek(len(lines) - len(present), os.SEEK_CUR)
             if file.read(1):
@@ -100,7 +116,7 @@ class LogWriter:
 
     def add_round(self, record: dict[str, Any]) -> None:
         """Append a round that has been committed, from its record as it is read back."""
-        self._append(self._chain.write(round_entries(record)))
+        self._append(self.chain.write(round_entries(record)))
 
     def _append(self, lines: bytes) -> None:
         if lines:

@@ -23,6 +23,7 @@ class Checkpoint:
     defence: State
     calibration: State = field(default_factory=State)
     calibrated: Weights | None = None
+    """The model after calibration and the rounding for its download. Unset: as trained."""
 
     @property
     def finished(self) -> Weights:

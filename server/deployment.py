@@ -10,12 +10,19 @@ from pki.address import Address, split_address
 from road_task.settings import Names, Settings
 from server.settings import RunSettings
 
+RELEASES = "releases"
+
 
 class GatewaySettings(Settings):
     """How the server meets vehicles, the PKI and Prometheus."""
 
     credentials: Path = Field(description="The folder that `defend pki server` wrote.")
     out: Path = Field(description="The run folder. A run that is already there is continued.")
+    releases: Path | None = Field(
+        None,
+        description="Where released models are kept, across campaigns. Unset: `releases` in the "
+        "credentials folder.",
+    )
     listen: Address = Field("0.0.0.0:8443", description="The gateway's address, for vehicles.")
     metrics: Address = Field("127.0.0.1:9464", description="Where /metrics is served.")
     pki: Address | None = Field(None, description="The PKI. Unset: as the credentials say.")
@@ -35,6 +42,11 @@ class GatewaySettings(Settings):
         ):
             raise ValueError("superlink must be on 127.0.0.1: whoever reaches it controls the run")
         return self
+
+    @property
+    def release_folder(self) -> Path:
+        """Where released models are kept."""
+        return self.releases or self.credentials / RELEASES
 
 
 class DeployedRunSettings(RunSettings):
@@ -59,3 +71,8 @@ class ServerSettings(DeployedRunSettings, GatewaySettings):
     """All that `defend server` needs."""
 
     validation: Path = Field(description="The server's own labelled images, of every class.")
+    test: Path | None = Field(
+        None,
+        description="Images of every class for the release gate alone. Unset: it uses the "
+        "validation images.",
+    )

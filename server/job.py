@@ -10,7 +10,7 @@ from typing import Any
 from defend_common.errors import InputError
 from defend_strategy.calibration import Calibration
 from defend_strategy.channel import Channel
-from defend_strategy.interface import Decision, Defence, Setup
+from defend_strategy.interface import Decision, Defence, Setup, State
 from defend_strategy.loop.strategy import Defend
 from defend_strategy.validation import confusion
 from defend_strategy.weights import Weights
@@ -22,10 +22,13 @@ from server.records import Figures
 from server.settings import RunSettings, split_cost
 from server.store import RunStore, open_store
 from server.stored_weights import backbone_fingerprint
+from server.warm_start import warm_start
 
 MOST_PROBES = 8
 """Updates that are tried out at once. Each takes two copies of the model."""
 ROUND_TIMEOUT = 3600
+HEAD_START = 20
+"""In calibration's average, the model that a run continues counts as this many rounds."""
 
 
 class Part:
@@ -70,6 +73,8 @@ class Job:
     default_timeout: float = ROUND_TIMEOUT
     beside: frozenset[str] = frozenset()
     """What the run folder may hold before the run begins."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Entries for run.json."""
 
     def __post_init__(self) -> None:
         self.costs = costs_of(self.settings.cost, self.classes)
@@ -114,19 +119,29 @@ class Job:
             "hazard": self.hazard,
             "data_sha256": samples_sha256([self.validation]),
             "synthetic": False,
+            "hardware": self.learner.hardware._asdict(),
+            **self.notes,
         }
         if self.learner.backbone and not (self.out / "run.json").exists():
             run["backbone_sha256"] = backbone_fingerprint(self.learner.backbone)
         for part in self.parts:
             run |= part.description()
-        with open_store(self.out, run, self.resume, self.beside) as store:
+        defaults = settings.model_construct().model_dump(mode="json")
+        with open_store(self.out, run, self.resume, self.beside, defaults) as store:
             if self.learner.backbone:
                 store.keep_backbone(self.learner.backbone)
             yield store
 
-    def initial_model(self) -> Weights:
-        """The model that the first round sends out."""
-        return self.learner.initial(self.settings.seed)
+    def first_checkpoint(self, store: RunStore, calibration: Calibration | None) -> Checkpoint:
+        """The state before the first round."""
+        model = self.learner.initial(self.settings.seed, self.validation)
+        if self.settings.from_:
+            model = warm_start(store, self.settings, model)
+            # The earlier model is itself the result of many rounds, and one round must not undo it.
+            if calibration:
+                for _ in range(HEAD_START):
+                    calibration.observe(model)
+        return Checkpoint(0, model, State(), calibration.state() if calibration else State())
 
     def figures(
         self, model: Weights, samples: Samples, pairs: Sequence[tuple[int, int]]

@@ -14,9 +14,6 @@ from defend_wire.statements import File, Offer, Release
 from server.files import copy_file, write_json
 from server.store import RunFolder
 
-FOLDER = "releases"
-"""Its name in the server's credentials folder, which is its default place."""
-
 
 class Entry(BaseModel):
     """One release."""
@@ -60,9 +57,8 @@ class Releases:
         folder = RunFolder(run)
         # The verdict is read first, because the release that it lets pass is stored before it.
         gate, current = folder.gate(), self.current()
-        shipped = current and current.campaign == folder.run["plan"]["campaign"]
-        overruled = shipped and current and current.release.how != "gate"
-        held = gate.reason if gate and not gate.ship and not overruled else ""
+        steps = [event.how for event in folder.events() if event.kind in ("hold", "release")]
+        held = gate.reason if gate and not gate.ship and steps[-1:] != ["hand"] else ""
         return Offer(release=current.release if current else None, held=held)
 
     def path(self, file: File) -> Path:

@@ -1,6 +1,7 @@
 """Settings of a training run, simulated or deployed."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,10 +10,11 @@ from defend_wire.codec import Codec
 from road_task.settings import Names, TrainingSettings
 
 MAY_CHANGE = frozenset(
-    {"rounds", "round_timeout", "wait", "device", "engine", "workers", "min_vehicles"}
+    {"rounds", "round_timeout", "wait", "min_vehicles", "strict_gate"}
+    | {"device", "precision", "engine", "workers"}
 )
 """The settings in which a resumed run may differ from the stored one."""
-FORMER: dict[str, Any] = {"calibrate": False}
+FORMER: dict[str, Any] = {"calibrate": False, "precision": "float32"}
 """What a run did that began before the setting existed, where that is not today's default."""
 
 
@@ -56,6 +58,14 @@ class RunSettings(TrainingSettings):
         description="What an error costs where others cost 1: water:dry=5 makes the model slower "
         "to take water for dry. May be repeated.",
     )
+    from_: Path | None = Field(
+        None,
+        description="A run folder or exported model to continue. It brings its model, image size "
+        "and weights. Classes match by name.",
+    )
+    strict_gate: bool = Field(
+        False, description="Hold a model for any loss, even a small one that chance can explain."
+    )
     per_round: int = Field(20, ge=1, description="Clients asked to train in a round.")
     rounds: int = Field(60, ge=1, le=999_999, description="Rounds of training.")
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes every random choice.")
@@ -64,7 +74,8 @@ class RunSettings(TrainingSettings):
         None,
         gt=0,
         le=10**8,
-        description="Seconds that a round waits for replies: an hour, or no limit in a simulation.",
+        description="The longest that a round waits for replies: an hour, or no limit in a "
+        "simulation. A deployed round ends sooner when only a few overdue vehicles are left.",
     )
     wait: float = Field(
         600, ge=0, description="Seconds to wait for enough clients before the run stops."

@@ -13,7 +13,7 @@ from defend_wire.statements import Release
 from pki.crl import Crl
 from pki.errors import Refused
 from pki.trust import Trust
-from server.audit import campaign_of, check_released_file
+from server.audit import campaign_of, check_ungated_release
 from server.events import log_event
 from server.files import copy_file
 from server.records import Event, Gate
@@ -106,17 +106,24 @@ def adopt_earlier_release(out: Path, releases: Releases, trust: Trust) -> None:
         ended = [(run.round(run.finished_rounds())["time"], run) for run in found if run]
         if ended:
             time, run = max(ended, key=lambda pair: pair[0])
-            check_released_file(run)
+            check_ungated_release(run)
             release = Release(model=releases.keep(run.path / RELEASE), time=time, how="gate")
             releases.add(_entry(run, release, None))
             log.info("The model of %s counts as the last release", run.path)
 
 
+def check_same_pki(run: RunFolder, trust: Trust) -> None:
+    """Refuse a run that took place under another PKI."""
+    try:
+        Crl.parse((run.path / CRL).read_text(), trust, campaign_of(run))
+    except Refused:
+        raise InputError(f"{run.path} ran under another PKI than these credentials") from None
+
+
 def _ungated(path: Path, trust: Trust) -> RunFolder | None:
     """The run in `path`, if it finished without a gate and under this PKI."""
-    with suppress(InputError, Refused, OSError):
-        run = RunFolder(path)
-        Crl.parse((path / CRL).read_text(), trust, campaign_of(run))
+    with suppress(InputError, OSError):
+        check_same_pki(run := RunFolder(path), trust)
         if run.summary() and not run.gate():
             return run
     return None

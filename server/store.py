@@ -28,9 +28,11 @@ CRL = "crl.pem"
 """In a run on real vehicles, the newest CRL. The gateway fetches it."""
 RELEASE = "release.safetensors"
 """In a run on real vehicles, the final model with backbone and class names, as they get it."""
-MODEL = "model.safetensors"
+MODEL, BACKBONE = "model.safetensors", "backbone.safetensors"
+START = "start.safetensors"
+"""The earlier model that the run continues, as an exported file."""
 EVENTS = "events.json"
-_FIXED_AT_START = ("plan", "backbone_sha256", "start")
+_FIXED_AT_START = ("plan", "backbone_sha256")
 _LOCK = ".lock"
 _LOCK_SECONDS = 2  # lets a reader finish its look at the lock
 S = TypeVar("S", bound=RunSettings)
@@ -58,7 +60,9 @@ class RunFolder:
     @property
     def settings(self) -> dict[str, Any]:
         """The run's settings, with those that came after it at the values that it went by."""
-        return FORMER | self.run["settings"]
+        settings, start = FORMER | self.run["settings"], self.path / START
+        # The run keeps its own copy, since the file that `from` named may since have been replaced.
+        return settings | {"weights": str(start)} if start.exists() else settings
 
     @property
     def training(self) -> TrainingSettings:
@@ -74,7 +78,7 @@ class RunFolder:
     @property
     def backbone(self) -> Path | None:
         """The frozen weights under a head-trained model."""
-        return self.path / "backbone.safetensors" if self.settings["train"] == "head" else None
+        return self.path / BACKBONE if self.settings["train"] == "head" else None
 
     def finished_rounds(self) -> int:
         if not self._checkpoint.exists():
@@ -262,15 +266,22 @@ def check_unused(path: Path, beside: frozenset[str] = frozenset()) -> None:
 
 @contextmanager
 def open_store(
-    path: Path, run: dict[str, Any], resume: bool, beside: frozenset[str] = frozenset()
+    path: Path,
+    run: dict[str, Any],
+    resume: bool,
+    beside: frozenset[str] = frozenset(),
+    defaults: dict[str, Any] | None = None,
 ) -> Iterator[RunStore]:
-    """Start the run that `run` describes, or continue it, as the only writer."""
+    """Start the run that `run` describes, or continue it, as the only writer.
+
+    A stored run that lacks a setting is taken to have had its value in `defaults`.
+    """
     if not (resume and (path / "run.json").exists()):
         check_unused(path, beside)
     path.mkdir(parents=True, exist_ok=True)
     with _lock(path):
         if resume and (path / "run.json").exists():
-            _check_same(stored := RunFolder(path), run)
+            _check_same(stored := RunFolder(path), run, defaults or {})
             if later := FORMER.keys() - stored.run["settings"].keys():
                 kept = {name: v for name, v in run["settings"].items() if name not in later}
                 run = run | {"settings": kept}
@@ -297,20 +308,23 @@ def _lock(path: Path, wait: float = _LOCK_SECONDS) -> AcquireReturnProxy:
 
 
 def as_begun(settings: S, path: Path) -> S:
-    """`settings`, with each default that the run in `path` predates at its former value."""
+    """`settings` for continuing the run in `path`, which may predate some of them."""
     if not (path / "run.json").exists():
         return settings
-    stored, fields = RunFolder(path).run["settings"], type(settings).model_fields
-    former = {
-        name: value
-        for name, value in FORMER.items()
-        if name not in stored and getattr(settings, name) == fields[name].default
-    }
-    return settings.model_copy(update=former)
+    folder, fields = RunFolder(path), type(settings).model_fields
+    stored, started = folder.settings, (path / START).exists()
+    unset = {"codec", *(("model", "image_size", "train") if started else ())}
+    kept = {name: stored[name] for name in unset - settings.model_fields_set}
+    if started:
+        kept["weights"] = stored["weights"]
+    for name in FORMER.keys() - folder.run["settings"].keys():
+        if getattr(settings, name) == fields[name].default:
+            kept[name] = FORMER[name]
+    return settings.model_copy(update=kept)
 
 
-def _check_same(stored: RunFolder, run: dict[str, Any]) -> None:
-    old, new = stored.settings, run["settings"]
+def _check_same(stored: RunFolder, run: dict[str, Any], defaults: dict[str, Any]) -> None:
+    old, new = defaults | stored.settings, run["settings"]
     # The images are compared by content, so their folder may move.
     fixed = [name for name in new if name in old and name not in MAY_CHANGE | {"data"}]
     if changed := [f"{n} was {old[n]!r}, not {new[n]!r}" for n in fixed if old[n] != new[n]]:

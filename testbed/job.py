@@ -12,7 +12,8 @@ from defend_strategy.weights import Weights
 from server.checkpoint import Checkpoint
 from server.files import write_json
 from server.job import Job, Part, samples_sha256
-from server.store import RunStore, as_begun
+from server.release_gate import ReleaseGate
+from server.store import RunStore
 from testbed.channel import SimulatedChannel
 from testbed.oracle import Oracle
 from testbed.scenario import Scenario
@@ -58,7 +59,7 @@ class GroundTruth(Part):
         malicious, excluded = self._truth["malicious"], strategy.blacklist
         attackers = {name for name, flipped in malicious.items() if flipped}
         finished = self._figures(last.finished)
-        trained = self._figures(last.model) if last.calibrated else finished
+        trained = self._figures(last.model) if self._job.settings.calibrates else finished
         return {
             **finished,
             "uncalibrated": trained,
@@ -81,7 +82,7 @@ def scenario_job(scenario: Scenario, out: Path, resume: bool, truth: dict[str, A
     job = Job(
         out,
         resume,
-        as_begun(settings, out),
+        settings,
         data.classes,
         data.hazard,
         learner,
@@ -98,6 +99,8 @@ def simulated_job(scenario: Scenario, out: Path, resume: bool) -> Job:
     """The job of `defend simulate`."""
     job = scenario_job(scenario, out, resume, scenario.truth())
     job.default_timeout = _NO_LIMIT
+    if job.settings.from_:
+        job.parts.append(ReleaseGate(job, lambda _: scenario.data.test, "test", None))
     return job
 
 

@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from defend_cli.text import printable
+from defend_common.errors import InputError
 
 if TYPE_CHECKING:
     from pki.messages import Signed
     from pki.trust import Trust
+    from server.audit import Findings
 
 FAILED = 1
+_STEPS = {
+    "gate": "released by the gate",
+    "hold": "held by the gate",
+    "hand": "released by hand",
+    "rollback": "rolled back",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +43,7 @@ def audit_run(
 ) -> int:
     """Print the result of an audit, and return the exit status."""
     from server.audit import audit, campaign_of
-    from server.audit_log import AuditError
-    from server.store import RunFolder, StoreError
+    from server.store import RunFolder
 
     stored = RunFolder(folder)
     campaign = campaign_of(stored)
@@ -45,7 +52,8 @@ def audit_run(
     trust, heads = _anchors(campaign, root, head, pki)
     try:
         found = audit(folder, trust, heads)
-    except (AuditError, StoreError, FileNotFoundError) as error:
+        later = _later_decisions(found, pki) if pki else []
+    except (InputError, FileNotFoundError) as error:
         print(f"Audit FAILED: {printable(error)}", file=sys.stderr)
         return FAILED
     print(
@@ -54,9 +62,32 @@ def audit_run(
         f"{found.reinstatements} reinstatements\n"
         f"Checked against the root of {root or pki} and {len(heads)} heads of {head or pki}"
     )
+    if found.releases:
+        print("The model was " + ", then ".join(_STEPS[step] for step in found.releases))
+    for line in later:
+        print(line)
     if found.unlodged:
         print(f"The run is live, and no head covers its last {found.unlodged} entries yet")
     return 0
+
+
+def _later_decisions(found: "Findings", pki: Path) -> list[str]:
+    """Reinstatements that came when no server was running. A lost revocation is a failure."""
+    from pki.folder import Pki
+    from server.audit_log import AuditError
+
+    lines = []
+    with Pki(pki) as authority:
+        for tag, logged in found.standings.items():
+            now = authority.pca.standing(tag)
+            if logged.revoked and not now.revoked:
+                if now.number < logged.number:
+                    raise AuditError(
+                        f"the log has a revocation of {tag} that {pki} has lost; was the PKI "
+                        "restored from a backup?"
+                    )
+                lines.append(f"The PKI has reinstated {tag} since the log's last entry")
+    return lines
 
 
 def _anchors(
@@ -69,7 +100,7 @@ def _anchors(
     if root and head:
         return Trust.load(root), read_heads(head)
     if not pki:
-        raise ValueError(
+        raise InputError(
             "an audit needs what the server cannot have changed: give --root and --head "
             "(see `defend pki heads`), or --pki"
         )

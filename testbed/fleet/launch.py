@@ -9,6 +9,7 @@ import psutil
 
 from client.settings import AgentSettings
 from defend_common import processes
+from defend_common.errors import InputError
 from defend_common.processes import LOOPBACK, first, free_address, keep, module_command
 from pki.address import split_address
 from pki.folder import Pki, PkiSettings
@@ -16,7 +17,8 @@ from server.audit import campaign_of
 from server.deployment import GatewaySettings
 from server.store import RunFolder, check_unused
 from server.supervisor import supervise
-from testbed.fleet.settings import PKI, SERVER, VEHICLES, TestbedSettings, vehicle_name
+from server.warm_start import settings_for
+from testbed.fleet.settings import PKI, SERVER, VEHICLES, TestbedSettings, vehicle_names
 from testbed.job import find_defence
 from testbed.scenario import Scenario
 
@@ -29,15 +31,16 @@ def run_testbed(settings: TestbedSettings, out: Path, resume: bool = False) -> N
     find_defence(settings.defense)
     if not (resume and (out / PKI).exists()):
         check_unused(out)
+    settings = settings_for(settings, out)
     needed, free = settings.clients * _MEGABYTES[settings.train], psutil.virtual_memory().available
     if needed * 2**20 > free:
-        raise ValueError(
+        raise InputError(
             f"{settings.clients} vehicles need about {needed} MB, and {free >> 20} MB are free; "
             "use fewer --clients, or `defend simulate`"
         )
     scenario = Scenario(settings.fleet())
     _ = scenario.train  # prepared once, and not by each vehicle
-    names = [vehicle_name(scenario.name(index)) for index in range(settings.clients)]
+    names = list(vehicle_names(settings).values())
     listen = settings.listen or free_address()
     with _open_pki(out / PKI, settings.pseudonym_lifetime) as pki:
         pki.certify_server("server", [LOOPBACK], out / SERVER, days=365)

@@ -24,6 +24,9 @@ class TestbedSettings(FleetSettings):
         return FleetSettings(**self.model_dump(include=set(FleetSettings.model_fields)))
 
 
-def vehicle_name(client: str) -> str:
-    """The long-term identity of a scenario's client."""
-    return f"vehicle-{client.removeprefix('v')}"
+def vehicle_names(settings: FleetSettings) -> dict[str, str]:
+    """The long-term identity of each client. A folder's name may be none that the PKI allows."""
+    names = settings.client_names()
+    if settings.partition == "folders":
+        return {name: f"vehicle-{index}" for index, name in enumerate(names)}
+    return {name: f"vehicle-{name.removeprefix('v')}" for name in names}
