@@ -30,6 +30,13 @@ def predict(forward: Forward, side: int, paths: Sequence[Path]) -> Iterator[Pred
     return _predictions(forward, side, _list_images(paths))
 
 
+def predict_files(
+    forward: Forward, side: int, source: Source, names: list[str]
+) -> Iterator[Prediction | TaskError]:
+    """Like `predict`, for some files of one source, under their names there."""
+    return _predictions(forward, side, [("", source, names)])
+
+
 def _predictions(forward: Forward, side: int, groups: _Groups) -> Iterator[Prediction | TaskError]:
     size = max(1, _PIXELS_IN_A_PASS // side**2)
     for base, source, names in groups:
