@@ -1,14 +1,19 @@
-"""The vehicle's connection to the gateway, always under the pseudonym of the moment."""
+"""The vehicle's connection to the gateway, always under the pseudonym of the moment.
+
+Whatever is large crosses in pieces of a few seconds each. A broken connection then loses one piece,
+and no call waits behind a model until its proof or its pseudonym has expired.
+"""
 
 import asyncio
-import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import grpc
 
-from defend_common.processes import Complaint
+from client.pieces import PieceSize
+from defend_common.retry import Retry
 from defend_wire import fleet_api
 from defend_wire.statements import File, Part, Plan
 from pki import tls
@@ -18,20 +23,30 @@ from pki.messages import Signed
 from pki.trust import Trust
 from pki.wallet import Wallet
 
+T = TypeVar("T")
+Headers = Callable[[], Mapping[str, str]]
+"""Gives a call's metadata. It is asked before each try, because a node's proof goes out of date."""
+
 SERVER = "the server"
+CALL_SECONDS = 40
 _PASSING = {Reason.UNREACHABLE, Reason.EXPIRED, Reason.RATE, Reason.STALE_CRL}
 _QUIET_SECONDS = 8  # clocks differ a little, so a short gap between pseudonyms is no news
 _OPTIONS = [
     *tls.CLIENT_OPTIONS,
     ("grpc.max_receive_message_length", fleet_api.MAX_MESSAGE_BYTES),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 60_000),
+    # A connection that has died in silence is replaced before the vehicle counts as gone.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
 
 class GaveUp(Refused):
     """A passing trouble lasted longer than the vehicle may wait."""
+
+
+class _NoConnection(Refused):
+    """The handshake failed. Whatever the reason, it may be a hotspot's, and pass."""
 
 
 class Link:
@@ -41,50 +56,74 @@ class Link:
         self, address: str, trust: Trust, wallet: Wallet, wait: float | None = None
     ) -> None:
         self._address, self._trust, self._wallet = address, trust, wallet
-        self._wait = float("inf") if wait is None else wait
+        limit = None if wait is None else max(wait, _QUIET_SECONDS)
+        self._retry = Retry(
+            _may_pass, "The server answers again", limit=limit, quiet=_QUIET_SECONDS
+        )
+        self._down, self._up = PieceSize(), PieceSize()
         self._channels: dict[int, grpc.aio.Channel] = {}
-        self._complaint = Complaint("The server answers again")
+        self._probed = False
+        self._connecting = asyncio.Lock()
 
     async def close(self) -> None:
         while self._channels:
             await self._channels.popitem()[1].close()
 
     async def call_once(
-        self, path: str, request: bytes, headers: Mapping[str, str], timeout: float
+        self, path: str, request: bytes, headers: Mapping[str, str], timeout: float = CALL_SECONDS
     ) -> bytes:
         """One try."""
-        method = self._channel().unary_unary(path)
+        channel, metadata = await self._channel(), (*fleet_api.VERSIONS.items(), *headers.items())
+        call = channel.unary_unary(path)(request, metadata=metadata, timeout=timeout)
         try:
-            return await method(request, metadata=tuple(headers.items()), timeout=timeout)
+            reply = await call
         except grpc.RpcError as error:
-            raise tls.from_status(error) from error
+            refusal = tls.from_status(error)
+            if refusal.reason == Reason.UNREACHABLE:
+                self._disconnect(channel)
+            raise refusal from error
+        # Later servers refuse another protocol themselves.
+        if fleet_api.PROTOCOL_HEADER not in await call.trailing_metadata():
+            raise Refused(Reason.BUNDLE, fleet_api.mismatch(fleet_api.PROTOCOL, server=1))
+        return reply
 
     async def call(
-        self, path: str, request: bytes, headers: Callable[[], Mapping[str, str]] = dict
+        self, path: str, request: bytes, headers: Headers = dict, timeout: float = CALL_SECONDS
     ) -> bytes:
-        """The answer to a call. Raises only a refusal that waiting will not mend.
+        """The answer to a call. Raises only a refusal that waiting will not mend."""
+        return await self._repeat(lambda: self.call_once(path, request, headers(), timeout))
 
-        `headers` is asked before each try, because a node's proof goes out of date.
-        """
-        pause, failing_since = 0.02, None
-        bulky = path.endswith(("Object", "Download"))
-        while True:
-            try:
-                timeout = 600 if bulky else fleet_api.HOLD_SECONDS + 30
-                reply = await self.call_once(path, request, headers(), timeout)
-                self._complaint.clear()
-                return reply
-            except Refused as refusal:
-                if refusal.reason not in _PASSING:
-                    raise
-                failing_since = failing_since or time.monotonic()
-                if (failing := time.monotonic() - failing_since) > _QUIET_SECONDS:
-                    cause = await self._diagnose(refusal)
-                    if failing > self._wait:
-                        raise GaveUp(cause.reason, str(cause)) from refusal
-                    self._complaint.make(cause)
-            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-            pause = min(2 * pause, 1 + (time.monotonic() - failing_since) / 20, 10)
+    async def fetch(self, path: str, request: bytes, headers: Headers = dict) -> bytes:
+        """The same for a call whose answer may be large."""
+        answer = bytearray()
+
+        async def fetch_piece() -> bool:
+            size, started = self._down.bytes, time.monotonic()
+            piece = await self.call_once(path, request, {**headers(), **_range(len(answer), size)})
+            self._down.observe(len(piece), time.monotonic() - started)
+            answer.extend(piece)
+            return len(piece) == size
+
+        while await self._repeat(fetch_piece):
+            if len(answer) > fleet_api.MAX_MESSAGE_BYTES:
+                raise Refused(Reason.OVERSIZED, "the server's answer is too large")
+        return bytes(answer)
+
+    async def send(
+        self, path: str, content: bytes, request_for: Callable[[bytes], bytes], headers: Headers
+    ) -> None:
+        """Upload `content`. `request_for` puts a piece of it into a request."""
+        offset = 0
+
+        async def send_piece() -> int:
+            piece, started = content[offset : offset + self._up.bytes], time.monotonic()
+            metadata = {**headers(), **_range(offset, len(content))}
+            await self.call_once(path, request_for(piece), metadata)
+            self._up.observe(len(piece), time.monotonic() - started)
+            return len(piece)
+
+        while offset < len(content):
+            offset += await self._repeat(send_piece)
 
     async def plan(self) -> tuple[Plan, Signed]:
         """What the campaign trains, with the server's signature."""
@@ -103,14 +142,30 @@ class Link:
         with partial.open("ab") as target:
             while target.tell() < file.size:
                 part = Part(sha256=file.sha256, offset=target.tell()).model_dump_json().encode()
-                if not target.write(await self.call(fleet_api.DOWNLOAD, part)):
+                if not target.write(await self.fetch(fleet_api.DOWNLOAD, part)):
                     break
         if File.of(partial) != file:
             partial.unlink()
             raise Refused(Reason.FORGED, f"{path.name} is not the file that the server signed")
         partial.replace(path)
 
-    def _channel(self) -> grpc.aio.Channel:
+    async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await self._retry.call_async(attempt)
+        except Refused as refusal:
+            if _may_pass(refusal):
+                raise GaveUp(refusal.reason, str(refusal)) from refusal
+            raise
+
+    async def _channel(self) -> grpc.aio.Channel:
+        async with self._connecting:
+            if not self._probed:
+                try:
+                    # gRPC would report every fault of a handshake as an outage.
+                    await asyncio.to_thread(tls.probe, self._address, self._trust, SERVER)
+                except Refused as cause:
+                    raise _NoConnection(cause.reason, str(cause)) from cause
+                self._probed = True
         slot = self._wallet.slot(now := time.time())
         if slot not in self._channels:
             tls_ = grpc.ssl_channel_credentials(
@@ -120,10 +175,19 @@ class Link:
             self._channels = {slot: grpc.aio.secure_channel(self._address, tls_, _OPTIONS)}
         return self._channels[slot]
 
-    async def _diagnose(self, refusal: Refused) -> Refused:
-        if refusal.reason == Reason.UNREACHABLE:
-            try:
-                await asyncio.to_thread(tls.probe, self._address, self._trust, SERVER)
-            except Refused as cause:
-                return cause
-        return refusal
+    def _disconnect(self, failed: grpc.aio.Channel) -> None:
+        """Make the next try on a new connection, with small pieces."""
+        self._down.reset()
+        self._up.reset()
+        if failed in self._channels.values():
+            self._channels, self._probed = {}, False
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, _NoConnection) or (
+        isinstance(error, Refused) and error.reason in _PASSING
+    )
+
+
+def _range(offset: int, size: int) -> dict[str, str]:
+    return {fleet_api.OFFSET_HEADER: str(offset), fleet_api.SIZE_HEADER: str(size)}

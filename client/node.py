@@ -7,20 +7,24 @@ import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
-from cryptography.hazmat.primitives.serialization import NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    NoEncryption,
+    PrivateFormat,
+    load_ssh_private_key,
+)
 
 from client.assignment import Assignment
 from client.forwarder import Forwarder
 from client.link import Link
+from client.session import Session
 from defend_common import processes
 from defend_common.processes import LOOPBACK, child, first
 from pki import keys
-from pki.address import split_address
 from pki.certificates import YEAR, Role, Subject, self_signed
-from pki.errors import Reason
+from pki.errors import Reason, Refused
 from pki.files import write_private
 
 NODE_KEY = "node.key"
@@ -33,10 +37,13 @@ async def run_node(
     """Take part until a process ends, and give its status, or until the gateway refuses.
 
     `folder` holds the campaign's keys, and `command` starts the worker. With an `agent_port`, the
-    SuperNode is the user's to start.
+    SuperNode is the user's to start, at the address in `assignment`.
     """
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     async with AsyncExitStack() as stack:
+        if not agent_port:
+            sockets = stack.enter_context(processes.socket_folder())
+            assignment = assignment.model_copy(update={"supernode": f"{sockets}/supernode"})
         worker = await stack.enter_async_context(child(command, 0, None, **pipes))
         busy = asyncio.Lock()
 
@@ -49,10 +56,10 @@ async def run_node(
         await ask_worker(assignment.model_dump_json())
         if worker.stdout and worker.stdout.at_eof():
             return await worker.wait() or 1
-        forwarder = Forwarder(link, ask_worker)
+        forwarder = Forwarder(Session(link, _node_key(folder)), ask_worker)
         port = await stack.enter_async_context(_serving(forwarder, folder, agent_port or 0))
         supernode = supernode_command(folder, port, assignment.supernode)
-        ends = [worker.wait(), _refusal(forwarder, by_hand=bool(agent_port))]
+        ends = [worker.wait(), _failure(forwarder, by_hand=bool(agent_port))]
         if agent_port:
             log.info("Start the SuperNode with: %s", shlex.join(supernode))
         else:
@@ -68,22 +75,25 @@ async def run_node(
 
 def supernode_command(folder: Path, agent_port: int, address: str) -> list[str]:
     """A SuperNode that talks to the agent, and runs no app itself."""
-    if not (folder / NODE_KEY).exists():
-        key = keys.new_key().private_bytes(keys.PEM, PrivateFormat.OpenSSH, NoEncryption())
-        write_private(folder / NODE_KEY, key)
-    host, port = split_address(address)
-    return processes.flower_command(
-        *("flower-supernode", "--superlink", f"{LOOPBACK}:{agent_port}", "--isolation", "process"),
-        *("--root-certificates", folder / "agent.crt", "--host", host, "--port", port),
+    return processes.flower_server_command(
+        *("flower-supernode", address, "--superlink", f"{LOOPBACK}:{agent_port}"),
+        *("--isolation", "process", "--root-certificates", folder / "agent.crt"),
         *("--auth-supernode-private-key", folder / NODE_KEY),
     )
 
 
-async def _refusal(forwarder: Forwarder, by_hand: bool) -> int:
+def _node_key(folder: Path) -> keys.PrivateKey:
+    if not (path := folder / NODE_KEY).exists():
+        new = keys.new_key().private_bytes(keys.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        write_private(path, new)
+    return cast(keys.PrivateKey, load_ssh_private_key(path.read_bytes(), None))
+
+
+async def _failure(forwarder: Forwarder, by_hand: bool) -> int:
     while True:
-        refusal = await forwarder.refusals.get()
-        if not (by_hand and refusal.reason == Reason.NODE_UNKNOWN):
-            raise refusal
+        error = await forwarder.failures.get()
+        if not (by_hand and isinstance(error, Refused) and error.reason == Reason.NODE_UNKNOWN):
+            raise error
         log.warning("The server no longer knows this node, so start the SuperNode again")
 
 

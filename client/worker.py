@@ -10,7 +10,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -28,8 +27,11 @@ from threadpoolctl import threadpool_limits
 
 from client.app import Participant, make_client_app
 from client.assignment import Assignment
+from client.held import HeldModel
 from client.trainer import Trainer
 from defend_common.processes import as_child
+from defend_common.retry import Retry
+from defend_wire import flower
 from defend_wire.codec import Weights
 from defend_wire.statements import Statement
 from pki.certificates import Role
@@ -49,11 +51,12 @@ def work(participant_of: Callable[[Assignment], Participant]) -> None:
         assignment = Assignment.model_validate_json(sys.stdin.readline())
         participant = participant_of(assignment)
         wallet = Wallet(Holder.open(assignment.credentials, Role.VEHICLE), assignment.campaign)
-        app = make_client_app(lambda _: participant, partial(sign_update, wallet))
+        held = HeldModel(wallet.folder / "held.model")
+        app = make_client_app(lambda _: participant, partial(sign_update, wallet), held)
         agent.write(b"\n")
         for _ in sys.stdin:
             try:
-                serve_task(app, f"http://{assignment.supernode}")
+                serve_task(app, assignment.supernode)
             except httpx.TransportError:  # the SuperNode has ended, and the agent restarts both
                 sys.exit(1)
             agent.write(b"\n")
@@ -67,20 +70,21 @@ def sign_update(wallet: Wallet, number: int, model: Weights, update: bytes) -> s
         model_sha256=weights_sha256(model),
         update_sha256=hashlib.sha256(update).hexdigest(),
     )
-    while True:
-        with suppress(Refused):  # the PKI is away; the agent says so, and keeps asking
-            return sign(wallet.pseudonym(time.time()), statement).model_dump_json()
-        time.sleep(0.5)
+    # While the PKI is away there may be none. The agent says so, and keeps asking.
+    retry = Retry(lambda error: isinstance(error, Refused), longest_pause=0.5)
+    return sign(retry.call(lambda: wallet.pseudonym(time.time())), statement).model_dump_json()
 
 
 def serve_task(app: ClientApp, supernode: str) -> None:
     """Answer the SuperNode's waiting message. The bundle that comes with it is never executed."""
-    with RuntimeHttpClient(supernode, verify=False) as client:
+    with RuntimeHttpClient("", verify=False) as client:
+        flower.route(client, supernode)
         task = client.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP]))
     if not task.token:
         return
     token = RuntimeTokenHttpInterceptor(task.token)
-    with RuntimeHttpClient(supernode, interceptors=[token], verify=False) as client:
+    with RuntimeHttpClient("", interceptors=[token], verify=False) as client:
+        flower.route(client, supernode)
         heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(client))
         heartbeat.start()
         message, context, _, _ = pull_task_input(client)

@@ -1,7 +1,6 @@
 """How both ends run their processes, so that none outlives its parent."""
 
 import asyncio
-import errno
 import logging
 import os
 import random
@@ -9,6 +8,7 @@ import signal
 import socket
 import sys
 import sysconfig
+import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.request import getproxies
 
+from defend_common import logs
+from defend_common.errors import FATAL, Unavailable
+
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
 NOWHERE = asyncio.subprocess.DEVNULL
-FATAL = 2
-"""The exit status of a process that has said what is wrong, and that a restart will not help."""
 log = logging.getLogger("defend")
 
 _ENVIRONMENT = {
@@ -37,7 +38,7 @@ if os.getppid() == int(sys.argv[1]): os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
-class Stopped(OSError):
+class Stopped(Unavailable):
     """A process ended for good."""
 
 
@@ -53,6 +54,21 @@ def module_command(module: str, *arguments: object) -> list[str]:
 def flower_command(program: str, *arguments: object) -> list[str]:
     """Runs the stock Flower program that is installed with this product."""
     return [str(Path(sysconfig.get_path("scripts"), program)), *map(str, arguments)]
+
+
+def flower_server_command(program: str, address: str, *arguments: object) -> list[str]:
+    """Runs a Flower program that listens at HOST:PORT, or at the absolute path of a Unix socket."""
+    if address.startswith("/"):
+        return module_command("defend_wire.on_socket", program, address, *arguments)
+    host, _, port = address.rpartition(":")
+    return flower_command(program, "--host", host, "--port", port, *arguments)
+
+
+def socket_folder() -> tempfile.TemporaryDirectory[str]:
+    """A folder for Unix sockets, which only this user can enter."""
+    # A socket's path must fit into about 100 bytes.
+    parent = "/tmp" if len(tempfile.gettempdir()) > 70 else None
+    return tempfile.TemporaryDirectory(prefix="defend-", dir=parent)
 
 
 def free_address() -> str:
@@ -150,16 +166,12 @@ def run_until_stopped(work: Coroutine[Any, Any, None]) -> bool:
 
 @contextmanager
 def as_child() -> Iterator[None]:
-    """The body of a supervised process: log to stderr, and make a lasting fault `FATAL`."""
-    log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO)
+    """The body of a supervised process: log to stderr, and exit with a status for any error."""
     try:
+        logs.log_as_service()
         yield
-    except (ValueError, OSError) as error:
-        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        advice = ". All that was stored is whole; make room and start again" if full else ""
-        log.error("defend: error: %s%s", error, advice)
-        os._exit(FATAL)  # no thread that still waits for a peer may hold up the end
+    except Exception as error:
+        os._exit(logs.log_failure(error))  # no thread that waits for a peer may hold up the end
 
 
 class Complaint:

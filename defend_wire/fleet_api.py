@@ -1,14 +1,18 @@
 """The gateway's gRPC methods, most of which are those of Flower's internal Fleet service."""
 
 import io
-import re
 import zipfile
+from importlib.metadata import version
 
-from flwr.common.constant import TIMESTAMP_HEADER
-from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+PROTOCOL = 2
+"""The version of the calls and messages. Raise it when the two ends can no longer be mixed."""
+PROTOCOL_HEADER, RELEASE_HEADER = "defend-protocol", "defend-release"
+VERSIONS = {PROTOCOL_HEADER: str(PROTOCOL), RELEASE_HEADER: version("defend-fl")}
+"""The metadata of each call and each answer. Protocol 1 sent none."""
 
 FLEET = "/flwr.proto.Fleet/"
 PLAN = "/defend.Gateway/Plan"
+NEWS = "/defend.Gateway/News"
 DOWNLOAD = "/defend.Gateway/Download"
 METHODS = (
     "ActivateNode",
@@ -24,18 +28,17 @@ METHODS = (
 )
 """All of the Fleet service that a vehicle may call."""
 
-NODE_KEY, NODE_TIME, NODE_SIGNATURE = NODE_HEADERS = (
-    FLEET_HTTP_PUBLIC_KEY_HEADER,
-    TIMESTAMP_HEADER,
-    FLEET_HTTP_SIGNATURE_HEADER,
-)
-"""How a SuperNode proves that it holds its key. They travel as gRPC metadata."""
+OFFSET_HEADER, SIZE_HEADER = "defend-offset", "defend-size"
+"""Metadata for moving something large in pieces. Without them it moves whole.
+
+On a download they ask for at most `size` bytes of the answer, from `offset`. On `PushObject` they
+say that the content belongs at `offset` in an object of `size` bytes.
+"""
 
 MAX_MESSAGE_BYTES = 6 * 2**20  # Flower cuts arrays into chunks of 5 MiB
 HOLD_SECONDS = 60
 """How long the gateway holds a pull for which it has no message."""
 
-# The version is that of the messages. Raise it when old vehicles can no longer take part.
 _PROJECT = """\
 [project]
 name = "defend-fleet"
@@ -50,10 +53,13 @@ clientapp = "client.app:make_client_app"
 """
 
 
-def http_path(api: str, method: str) -> str:
-    """Where Flower serves a method of its `fleet` or `control` API."""
-    words = re.findall("[A-Z][a-z]+", method)
-    return f"/v1/{api}/{'-'.join(words).lower()}"
+def mismatch(vehicle: int, server: int) -> str:
+    """What to tell a vehicle whose protocol is not its server's."""
+    older = "this vehicle" if vehicle < server else "the server"
+    return (
+        f"this vehicle speaks protocol {vehicle} and the server protocol {server}: "
+        f"upgrade defend on {older}"
+    )
 
 
 def bundle() -> bytes:

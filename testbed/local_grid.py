@@ -13,6 +13,8 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from defend_wire.flower import set_message_id
+
 _RUN = 1
 _FIRST_NODE = 100  # Flower keeps the lowest node ids for itself
 
@@ -54,7 +56,7 @@ class LocalGrid(Grid):
         ids = []
         for message in messages:
             ids.append(next(self._ids))
-            vars(message.metadata)["_message_id"] = ids[-1]
+            set_message_id(message, ids[-1])
             self._pending[ids[-1]] = self._workers.submit(self._serve, message)
         return ids
 

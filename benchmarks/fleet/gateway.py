@@ -11,11 +11,11 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from flwr.proto.fleet_pb2 import ActivateNodeResponse
 from rig import Rig, cpu_seconds, rig, until
 
 from client.link import Link
-from defend_wire.fleet_api import FLEET
+from defend_wire import flower
+from defend_wire.fleet_api import FLEET, HOLD_SECONDS
 from pki.errors import Reason, Refused
 from testbed.fleet.scripted import ScriptedVehicle, model_of
 
@@ -33,7 +33,10 @@ class Crowd:
 
         async def call(method: str) -> bytes:
             return await link.call(
-                FLEET + method, vehicle.request(method), lambda: dict(vehicle.proof())
+                FLEET + method,
+                vehicle.request(method),
+                lambda: dict(vehicle.proof()),
+                2 * HOLD_SECONDS,
             )
 
         async def beat() -> None:
@@ -50,7 +53,8 @@ class Crowd:
             vehicle.answer(message, vehicle.signed(message, model_of(message)))
 
         await asyncio.to_thread(vehicle.wallet.refill, time.time())
-        vehicle.node_id = ActivateNodeResponse.FromString(await call("ActivateNode")).node_id
+        activated = flower.FLEET.parse_response("ActivateNode", await call("ActivateNode"))
+        vehicle.node_id = activated.node_id
         beating = asyncio.create_task(beat())
         try:
             while True:

@@ -10,14 +10,16 @@ from contextlib import suppress
 import grpc
 from prometheus_client import disable_created_metrics, start_http_server
 
+from defend_common.errors import InputError
 from defend_common.processes import as_child, first, run_until_stopped
+from defend_common.retry import Retry
 from defend_wire.fleet_api import MAX_MESSAGE_BYTES
 from pki import tls
 from pki.address import split_address
 from pki.certificates import Role
 from pki.errors import Refused
 from pki.holder import Holder
-from server import desk
+from server import gateway_client
 from server.deployment import GatewaySettings
 from server.gateway.admission import Admission
 from server.gateway.campaign import Campaign
@@ -27,6 +29,7 @@ from server.gateway.nodes import Nodes
 from server.gateway.service import Service
 from server.gateway.superlink import SuperLink
 from server.gateway.turns import Turns
+from server.gateway.versions import Versions
 
 log = logging.getLogger("defend")
 _TICK = 0.05
@@ -34,7 +37,7 @@ _OPTIONS = [
     *tls.SERVER_OPTIONS,
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", 8),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Every vehicle comes back at once when pseudonyms rotate.
     ("grpc.server.max_pending_requests", 50_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
@@ -50,26 +53,25 @@ class Gateway:
         self._campaign = Campaign(settings.out, rounds, self._holder.trust, self._metrics)
         link = SuperLink(superlink)
         self._nodes, self._turns = Nodes(link), Turns(link, self._metrics)
+        self._versions = Versions(settings.out)
         self._out: set[str] = set()
         self._metrics.planned.set(rounds)
 
-    async def run(self, desk_socket: str) -> None:
+    async def run(self, app_socket: str) -> None:
         """Serve until the final model has been on offer for as long as the settings say."""
         settings, holder, campaign = self._settings, self._holder, self._campaign
         self._serve_metrics()
-        while True:
-            campaign.read_log()
-            with suppress(Refused):  # the SuperLink is still starting
-                if campaign.is_open:
-                    await self._nodes.load()
-                    break
+        while not campaign.is_open:
             await asyncio.sleep(_TICK)
-        admission = Admission(holder.trust, campaign, settings.rate)
+            campaign.read_log()
+        starting = Retry(lambda error: isinstance(error, Refused), longest_pause=0.2)
+        await starting.call_async(self._nodes.load)
+        admission = Admission(holder.trust, campaign, self._versions, settings.rate)
         service = Service(holder, campaign, admission, self._nodes, self._turns, self._metrics)
         public = grpc.aio.server(handlers=[service], options=_OPTIONS)
         tls.listen(public, settings.listen, holder.credential, holder.trust)
-        private = grpc.aio.server(handlers=[self._desk()])
-        private.add_insecure_port(f"unix:{desk_socket}")
+        private = grpc.aio.server(handlers=[self._app_service()])
+        private.add_insecure_port(f"unix:{app_socket}")
         await asyncio.gather(public.start(), private.start())
         log.info("Gateway on %s, metrics on http://%s/metrics", settings.listen, settings.metrics)
         try:
@@ -88,19 +90,19 @@ class Gateway:
         try:
             start_http_server(port, host, metrics.registry)
         except OSError as error:
-            raise OSError(f"cannot serve metrics on {address}: {error.strerror}") from error
+            raise InputError(f"cannot serve metrics on {address}: {error.strerror}") from error
 
-    def _desk(self) -> grpc.GenericRpcHandler:
+    def _app_service(self) -> grpc.GenericRpcHandler:
         async def expect(request: bytes, _context: object) -> bytes:
-            self._turns.expect(desk.Expectation.model_validate_json(request))
+            self._turns.expect(gateway_client.Expectation.model_validate_json(request))
             return b""
 
         async def await_reply(request: bytes, _context: object) -> bytes:
-            return (await self._turns.await_reply(request.decode())).encode()
+            return (await self._turns.await_reply(request.decode())).model_dump_json().encode()
 
         unary = grpc.unary_unary_rpc_method_handler
         methods = {"Expect": unary(expect), "Await": unary(await_reply)}
-        return grpc.method_handlers_generic_handler(desk.SERVICE, methods)
+        return grpc.method_handlers_generic_handler(gateway_client.SERVICE, methods)
 
     async def _follow(self) -> None:
         campaign, metrics, end = self._campaign, self._metrics, float("inf")
@@ -109,12 +111,14 @@ class Gateway:
             unreported, revoked = campaign.unreported(), campaign.revoked()
             await self._cut_off(revoked | unreported.keys())
             campaign.release()
-            if campaign.plan.model and end == float("inf"):
+            if campaign.plan.finished and end == float("inf"):
                 end = time.monotonic() + self._settings.linger
                 metrics.finished.set(1)
                 self._turns.wake()
                 log.info("Finished. Vehicles can now fetch the final model")
-            metrics.online.set(self._nodes.alive())
+            self._versions.save()
+            self._turns.end_absent(online := self._nodes.online())
+            metrics.online.set(len(online))
             metrics.revoked.set(len(revoked))
             metrics.pending_reports.set(len(unreported))
             metrics.pending_heads.set(len(campaign.heads))

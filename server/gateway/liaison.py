@@ -5,7 +5,7 @@ import logging
 import time
 from contextlib import suppress
 
-from defend_common.processes import Complaint
+from defend_common.retry import WarnOnce
 from pki.client import PkiClient
 from pki.errors import Reason, Refused
 from pki.holder import Holder
@@ -23,7 +23,7 @@ log = logging.getLogger("defend")
 
 async def keep_in_touch(holder: Holder, campaign: Campaign, metrics: Metrics) -> None:
     """Exchange news with the PKI for ever. What fails stays due, and is tried again."""
-    complaint, opened = Complaint("The PKI answers again"), False
+    warning, opened = WarnOnce("The PKI answers again"), False
     with PkiClient(holder.pki, holder.trust) as pki:
         while True:
             try:
@@ -33,12 +33,12 @@ async def keep_in_touch(holder: Holder, campaign: Campaign, metrics: Metrics) ->
                     )
                     opened = True
                 await _exchange(pki, holder, campaign)
-                complaint.clear()
+                warning.clear()
                 metrics.pki_up.set(1)
             except Refused as refusal:
                 # A PKI that was restored from a backup may not know the campaign.
                 opened = opened and refusal.reason != Reason.CAMPAIGN
-                complaint.make(refusal)
+                warning.warn(refusal)
                 metrics.pki_up.set(0)
             await asyncio.sleep(INTERVAL)
 

@@ -7,10 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_PATIENCE
-from flwr.proto import control_pb2, fleet_pb2, heartbeat_pb2
-from flwr.proto.node_pb2 import Node as NodeId
-
+from defend_wire.flower import FLEET, HEARTBEAT_SECONDS, OFFLINE_SECONDS
 from pki.errors import Reason, Refused
 from pki.rate import RateLimit
 from server.gateway.admission import Caller
@@ -18,7 +15,7 @@ from server.gateway.superlink import SuperLink
 
 MAX_KEYS = 20
 """The node keys that one vehicle may use up while the gateway runs. Each stays in the SuperLink."""
-_ALIVE_SECONDS = HEARTBEAT_PATIENCE * HEARTBEAT_DEFAULT_INTERVAL
+_RELAY_SECONDS = 5  # the shortest time between two heartbeats of a node to the SuperLink
 _NEVER = -float("inf")
 
 
@@ -29,11 +26,13 @@ class Node:
     id: int
     key: bytes
     heard: float = _NEVER
-    """When the SuperLink last heard that it is alive, in monotonic time."""
+    """When the vehicle last showed that it is alive, in monotonic time."""
+    relayed: float = _NEVER
+    """When the SuperLink was last told so."""
 
     @property
     def is_alive(self) -> bool:
-        return time.monotonic() - self.heard < _ALIVE_SECONDS
+        return time.monotonic() - self.heard < OFFLINE_SECONDS
 
 
 class Nodes:
@@ -49,17 +48,15 @@ class Nodes:
 
     async def load(self) -> None:
         """Take over the nodes that an earlier gateway registered."""
-        reply = await self._superlink.control("ListNodes", control_pb2.ListNodesRequest())
-        for info in control_pb2.ListNodesResponse.FromString(reply).nodes_info:
+        for info in (await self._superlink.control("ListNodes")).nodes_info:
             self._tags[info.public_key] = info.name
             if info.status != "unregistered":
-                # Alive, and yet due for its next heartbeat.
-                heard = time.monotonic() - _ALIVE_SECONDS / 4 if info.status == "online" else _NEVER
+                heard = time.monotonic() if info.status == "online" else _NEVER
                 self._nodes[info.name] = Node(info.node_id, info.public_key, heard)
 
-    def alive(self) -> int:
-        """How many nodes are online."""
-        return sum(node.is_alive for node in self._nodes.values())
+    def online(self) -> set[int]:
+        """The ids of the nodes that are alive."""
+        return {node.id for node in self._nodes.values() if node.is_alive}
 
     def of(self, tags: Iterable[str]) -> list[Node]:
         """The nodes of those vehicles that have one."""
@@ -83,32 +80,24 @@ class Nodes:
             node = self._nodes.get(caller.tag)
             if node is None or node.key != caller.key:
                 node = await self._register(caller, node)
-            else:
-                await self._deactivate(caller, node)  # a SuperNode that was killed said no goodbye
-            request = fleet_pb2.ActivateNodeRequest(
-                public_key=node.key, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
-            )
-            await self._superlink.fleet("ActivateNode", request, caller.proof)
-            node.heard = time.monotonic()
+            # A heartbeat brings a node online from any state. Flower's ActivateNode refuses one
+            # that was killed and still counts as online.
+            await self._relay_heartbeat(caller, node)
             return node
 
     async def deactivate(self, caller: Caller, node: Node) -> None:
         """Take a node offline."""
         async with self._locks[caller.tag]:
             if node.is_alive:
-                await self._deactivate(caller, node)
+                node.heard = node.relayed = _NEVER
+                request = FLEET.request("DeactivateNode", node_id=node.id)
+                with suppress(Refused):  # it is offline already
+                    await self._superlink.fleet("DeactivateNode", request, caller.proof)
 
     async def heartbeat(self, caller: Caller, node: Node) -> None:
-        """Pass a heartbeat on, at Flower's usual interval whatever the vehicle asks for."""
-        if time.monotonic() - node.heard < 5:
-            return
-        request = heartbeat_pb2.SendNodeHeartbeatRequest(
-            node=NodeId(node_id=node.id), heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
-        )
-        reply = await self._superlink.fleet("SendNodeHeartbeat", request, caller.proof)
-        if not heartbeat_pb2.SendNodeHeartbeatResponse.FromString(reply).success:
-            raise Refused(Reason.NODE_UNKNOWN, "the server does not know this node")
-        node.heard = time.monotonic()
+        """Keep a node online for Flower's usual time, whatever the vehicle asks for."""
+        if time.monotonic() - node.relayed >= _RELAY_SECONDS:
+            await self._relay_heartbeat(caller, node)
 
     async def retire(self, tag: str) -> None:
         """Unregister a vehicle's node, if it has one."""
@@ -126,21 +115,23 @@ class Nodes:
             raise Refused(Reason.FORBIDDEN, f"this vehicle has used up its {MAX_KEYS} node keys")
         self._tags[caller.key] = caller.tag
         await self._unregister(caller.tag)
-        request = control_pb2.RegisterNodeRequest(public_key=caller.key, name=caller.tag)
-        reply = await self._superlink.control("RegisterNode", request)
-        node = Node(control_pb2.RegisterNodeResponse.FromString(reply).node_id, caller.key)
+        made = await self._superlink.control("RegisterNode", public_key=caller.key, name=caller.tag)
+        node = Node(made.node_id, caller.key)
         self._nodes[caller.tag] = node
         self._registered[caller.tag] += 1
         return node
 
     async def _unregister(self, tag: str) -> None:
         if node := self._nodes.get(tag):
-            request = control_pb2.UnregisterNodeRequest(node_id=node.id)
-            await self._superlink.control("UnregisterNode", request)
+            await self._superlink.control("UnregisterNode", node_id=node.id)
             del self._nodes[tag]
 
-    async def _deactivate(self, caller: Caller, node: Node) -> None:
-        node.heard = _NEVER
-        with suppress(Refused):  # it is offline already
-            request = fleet_pb2.DeactivateNodeRequest(node_id=node.id)
-            await self._superlink.fleet("DeactivateNode", request, caller.proof)
+    async def _relay_heartbeat(self, caller: Caller, node: Node) -> None:
+        node.heard, method = time.monotonic(), "SendNodeHeartbeat"
+        request = FLEET.request(
+            method, node={"node_id": node.id}, heartbeat_interval=HEARTBEAT_SECONDS
+        )
+        reply = await self._superlink.fleet(method, request, caller.proof)
+        if not FLEET.parse_response(method, reply).success:
+            raise Refused(Reason.NODE_UNKNOWN, "the server does not know this node")
+        node.relayed = node.heard

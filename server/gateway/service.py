@@ -9,31 +9,31 @@ from functools import partial
 from typing import TypeAlias
 
 import grpc
-from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2
-from google.protobuf.message import DecodeError, Message
-from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from defend_wire import fleet_api
-from defend_wire.statements import Part
+from defend_wire.flower import FLEET, Proto
+from defend_wire.statements import NewsQuery, Part
 from pki import tls
 from pki.errors import Reason, Refused
 from pki.holder import Holder
 from pki.trust import sign
-from server.gateway.admission import Admission, Caller
+from server.gateway.admission import Admission, Caller, headers_of
 from server.gateway.campaign import Campaign
 from server.gateway.metrics import Metrics
 from server.gateway.nodes import Nodes
+from server.gateway.transfer import Piece
 from server.gateway.turns import Turns
 
 Context: TypeAlias = grpc.aio.ServicerContext
 Method = Callable[[bytes, Context], Awaitable[bytes]]
-_FLEET = fleet_pb2.DESCRIPTOR.services_by_name["Fleet"].methods_by_name
+_VERSIONS = tuple(fleet_api.VERSIONS.items())
 
 
 @dataclass
 class Service(grpc.GenericRpcHandler):
-    """Flower's Fleet service, and the plan with its files."""
+    """Flower's Fleet service, the plan with its files, and each vehicle's news."""
 
     holder: Holder
     campaign: Campaign
@@ -45,6 +45,7 @@ class Service(grpc.GenericRpcHandler):
     def __post_init__(self) -> None:
         methods: dict[str, Method] = {
             fleet_api.PLAN: self._plan,
+            fleet_api.NEWS: self._news,
             fleet_api.DOWNLOAD: self._download,
             **{fleet_api.FLEET + name: partial(self._fleet, name) for name in fleet_api.METHODS},
         }
@@ -61,6 +62,7 @@ class Service(grpc.GenericRpcHandler):
         async def handle(request: bytes, context: Context) -> bytes:
             metrics.calls.inc()
             received.inc(len(request))
+            context.set_trailing_metadata(_VERSIONS)
             try:
                 reply = await method(request, context)
                 sent.inc(len(reply))
@@ -82,42 +84,51 @@ class Service(grpc.GenericRpcHandler):
         self.admission.pseudonym(context)
         return sign(self.holder.credential(), self.campaign.plan).model_dump_json().encode()
 
+    async def _news(self, request: bytes, context: Context) -> bytes:
+        tag = self.admission.pseudonym(context).subject.name
+        news = self.campaign.news(tag, NewsQuery.model_validate_json(request))
+        return news.model_dump_json().encode()
+
     async def _download(self, request: bytes, context: Context) -> bytes:
         self.admission.pseudonym(context)
-        return self.campaign.read(Part.model_validate_json(request))
+        return _piece(context).of(self.campaign.read(Part.model_validate_json(request)))
 
     async def _fleet(self, method: str, body: bytes, context: Context) -> bytes:
         caller = self.admission.caller(context)
-        request = GetMessageClass(_FLEET[method].input_type).FromString(body)
+        request = FLEET.parse_request(method, body)
         if method == "PullMessages":
             return await self._hold(caller, request.node.node_id)
         # A vehicle that hangs up must not leave the gateway and the SuperLink out of step.
-        answer = await asyncio.shield(self._answer(method, caller, request))
+        answer = await asyncio.shield(self._answer(method, caller, request, _piece(context)))
         return answer if isinstance(answer, bytes) else answer.SerializeToString()
 
-    async def _answer(self, method: str, caller: Caller, request: Message) -> Message | bytes:
+    async def _answer(
+        self, method: str, caller: Caller, request: Proto, piece: Piece
+    ) -> Proto | bytes:
         if method == "ActivateNode":
             if request.public_key != caller.key:
                 raise Refused(Reason.NODE_KEY, "the node to activate is not the one that signs")
-            return fleet_pb2.ActivateNodeResponse(node_id=(await self.nodes.activate(caller)).id)
+            return FLEET.response(method, node_id=(await self.nodes.activate(caller)).id)
         claimed = request.node_id if method == "DeactivateNode" else request.node.node_id
         node = self.nodes.check(caller, claimed)
+        if method == "DeactivateNode":
+            await self.nodes.deactivate(caller, node)
+            self.turns.end(node.id, "it went offline")
+            return b""
+        # Each call shows that the vehicle is alive, so a busy link needs no room for heartbeats.
+        await self.nodes.heartbeat(caller, node)
         match method:
-            case "DeactivateNode":
-                await self.nodes.deactivate(caller, node)
-                self.turns.end(node.id, "it went offline")
             case "SendNodeHeartbeat":
-                await self.nodes.heartbeat(caller, node)
-                return heartbeat_pb2.SendNodeHeartbeatResponse(success=True)
+                return FLEET.response(method, success=True)
             case "GetRun" | "GetFab" | "PullObject":
-                return await self.turns.fetch(caller, node.id, method, request)
+                return await self.turns.fetch(caller, node.id, method, request, piece)
             case "PushMessages":
                 upload = self.turns.announce(node.id, request)
                 wanted = sorted(upload.missing) or [upload.id]
-                return fleet_pb2.PushMessagesResponse(objects_to_push=wanted, session_id=upload.id)
+                return FLEET.response(method, objects_to_push=wanted, session_id=upload.id)
             case "PushObject":
-                await self.turns.push(caller, node.id, request)
-                return message_pb2.PushObjectResponse(stored=True)
+                await self.turns.push(caller, node.id, request, piece)
+                return FLEET.response(method, stored=True)
         # ConfirmMessageReceived stops here: with it, a vehicle could delete any object.
         return b""
 
@@ -126,15 +137,21 @@ class Service(grpc.GenericRpcHandler):
         deadline = time.monotonic() + fleet_api.HOLD_SECONDS
         while True:
             self.campaign.check(caller.pseudonym, time.time())
-            if self.campaign.plan.model:
+            if self.campaign.plan.finished:
                 raise Refused(Reason.FINISHED, "training has finished")
             node = self.nodes.check(caller, claimed).id
-            bell = self.turns.bell(node)
+            wake_event = self.turns.wake_event(node)
             if message := await asyncio.shield(self.turns.pull(caller, node)):
                 return message
             # The hold ends with the pseudonym, and the vehicle comes back under its next one.
             left = min(deadline - time.monotonic(), caller.pseudonym.end - time.time())
             with suppress(TimeoutError):
-                await asyncio.wait_for(bell.wait(), max(left, 0))
-            if not bell.is_set():
+                await asyncio.wait_for(wake_event.wait(), max(left, 0))
+            if not wake_event.is_set():
                 return b""
+
+
+def _piece(context: Context) -> Piece:
+    headers = headers_of(context)
+    offset, size = headers.get(fleet_api.OFFSET_HEADER, 0), headers.get(fleet_api.SIZE_HEADER)
+    return Piece.model_validate({"offset": offset, "size": size})

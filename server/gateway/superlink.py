@@ -1,13 +1,13 @@
-"""Calling the SuperLink, through Flower's internal protobuf-over-HTTP API."""
+"""The gateway's calls to the SuperLink."""
 
 import asyncio
 from collections.abc import Mapping
+from typing import Any
 
 import httpx
-from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
-from google.protobuf.message import Message
 
-from defend_wire.fleet_api import http_path
+from defend_wire import flower
+from defend_wire.flower import CONTROL, FLEET, Proto
 from pki.errors import Reason, Refused
 
 Headers = Mapping[str, str]
@@ -16,32 +16,33 @@ _REFUSALS = {
     403: (Reason.UNASKED, "that run is over"),
     412: (Reason.NODE_RETIRED, "this node key was retired; make a new one"),
 }
-_LANE_WIDTH = 4
+_CALLS_AT_ONCE = 4
 
 
 class SuperLink:
-    """The SuperLink on loopback. Objects have a lane of their own, so heartbeats never queue."""
+    """Limits calls for objects and all other calls apart, so that heartbeats never queue."""
 
     def __init__(self, address: str) -> None:
-        # The SuperLink drops a connection that has been idle for five seconds.
-        limits = httpx.Limits(keepalive_expiry=2)
+        transport = httpx.AsyncHTTPTransport(**flower.transport_options(address))
         self._http = httpx.AsyncClient(
-            base_url=f"http://{address}", verify=False, timeout=60, limits=limits, trust_env=False
+            base_url=flower.base_url(address), transport=transport, timeout=60
         )
-        self._objects, self._others = (asyncio.Semaphore(_LANE_WIDTH) for _ in range(2))
+        self._objects, self._others = (asyncio.Semaphore(_CALLS_AT_ONCE) for _ in range(2))
 
-    async def fleet(self, method: str, request: Message, node: Headers) -> bytes:
+    async def fleet(self, method: str, request: Proto, node: Headers) -> bytes:
         """Call the Fleet API with a node's own proof of its key."""
         async with self._objects if method.endswith("Object") else self._others:
-            return await self._post(http_path("fleet", method), request, node)
+            return await self._post(FLEET.http_path(method), request, node)
 
-    async def control(self, method: str, request: Message) -> bytes:
+    async def control(self, method: str, **fields: Any) -> Proto:
         """Call the Control API."""
         async with self._others:
-            return await self._post(http_path("control", method), request, {})
+            request = CONTROL.request(method, **fields)
+            reply = await self._post(CONTROL.http_path(method), request, {})
+        return CONTROL.parse_response(method, reply)
 
-    async def _post(self, path: str, request: Message, node: Headers) -> bytes:
-        headers = {"content-type": PROTOBUF_MEDIA_TYPE, "accept": PROTOBUF_MEDIA_TYPE, **node}
+    async def _post(self, path: str, request: Proto, node: Headers) -> bytes:
+        headers = {"content-type": flower.MEDIA_TYPE, "accept": flower.MEDIA_TYPE, **node}
         try:
             reply = await self._http.post(
                 path, content=request.SerializeToString(), headers=headers

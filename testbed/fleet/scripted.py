@@ -1,27 +1,16 @@
-"""A vehicle that a test or benchmark drives call by call. It uses Flower's internal API."""
+"""A vehicle that a test or benchmark drives call by call."""
 
 import time
-from base64 import b64encode
-from datetime import UTC, datetime
 from typing import Any
 
 import grpc
 from flwr.app import Error, Message, RecordDict
-from flwr.app.message import remove_content_from_message
-from flwr.common.serde import message_to_proto
-from flwr.proto import fleet_pb2
-from flwr.supercore.inflatable.inflatable_object import (
-    get_all_nested_objects,
-    get_object_tree,
-    iterate_object_tree,
-)
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
-from google.protobuf.message_factory import GetMessageClass
 from safetensors.numpy import load
 
 from client.worker import sign_update
-from defend_wire import codec, fleet_api, records
+from defend_wire import codec, fleet_api, flower, node_proof, records
 from defend_wire.codec import Weights
+from defend_wire.flower import FLEET
 from pki import keys, tls
 from pki.certificates import Credential, subject_of
 from pki.client import PkiClient
@@ -29,7 +18,6 @@ from pki.errors import Reason
 from pki.holder import Holder
 from pki.wallet import Wallet, enrol
 
-_METHODS = fleet_pb2.DESCRIPTOR.services_by_name["Fleet"].methods_by_name
 _OPTIONS = [*tls.CLIENT_OPTIONS, ("grpc.max_receive_message_length", fleet_api.MAX_MESSAGE_BYTES)]
 
 
@@ -43,6 +31,8 @@ class ScriptedVehicle:
         self.holder, self.gateway = holder, gateway
         self.node_key, self.node_id = keys.new_key(), 0
         self.tag = subject_of(self.pseudonym().certificate).name
+        self.headers = dict(fleet_api.VERSIONS)
+        """The metadata of each call, besides the proof."""
         self._channel: tuple[str, grpc.Channel] | None = None
 
     def pseudonym(self) -> Credential:
@@ -56,25 +46,22 @@ class ScriptedVehicle:
 
     def proof(self, at: float | None = None) -> tuple[tuple[str, str], ...]:
         """The metadata with which a SuperNode proves that it holds its key."""
-        moment = datetime.fromtimestamp(at or time.time(), UTC).isoformat()
-        signature = keys.sign(self.node_key, moment.encode())
-        values = (b64encode(self.public_key).decode(), moment, b64encode(signature).decode())
-        return tuple(zip(fleet_api.NODE_HEADERS, values, strict=True))
+        return tuple(node_proof.make(self.node_key, at or time.time()).items())
 
     @property
     def public_key(self) -> bytes:
-        return keys.public_pem(self.node_key.public_key()).encode()
+        return node_proof.spelling(self.node_key.public_key())
 
     def request(self, method: str, **fields: Any) -> bytes:
         """A request of the Fleet service, made as this node unless `fields` say otherwise."""
-        form = _METHODS[method].input_type
+        form = FLEET.request(method).DESCRIPTOR
         own = {
             "node": {"node_id": self.node_id},
             "node_id": self.node_id,
             "public_key": self.public_key,
         }
         values = {name: own[name] for name in own if name in form.fields_by_name} | fields
-        return GetMessageClass(form)(**values).SerializeToString()
+        return FLEET.request(method, **values).SerializeToString()
 
     def send(self, path: str, request: bytes, credential: Credential | None = None) -> bytes:
         """Call under `credential`, or else the current pseudonym, on a lasting connection."""
@@ -83,8 +70,9 @@ class ScriptedVehicle:
             if not self._channel or self._channel[0] != used.chain:
                 channel = grpc.secure_channel(self.gateway, self.tls(used), _OPTIONS)
                 self._channel = (used.chain, channel)
+            metadata = (*self.proof(), *self.headers.items())
             try:
-                return self._channel[1].unary_unary(path)(request, 120, self.proof())
+                return self._channel[1].unary_unary(path)(request, 120, metadata)
             except grpc.RpcError as error:
                 refusal = tls.from_status(error)
             over = time.time() >= used.certificate.not_valid_after_utc.timestamp()
@@ -96,7 +84,7 @@ class ScriptedVehicle:
     def call(self, method: str, **fields: Any) -> Any:
         """Call the Fleet service."""
         reply = self.send(fleet_api.FLEET + method, self.request(method, **fields))
-        return GetMessageClass(_METHODS[method].output_type).FromString(reply)
+        return FLEET.parse_response(method, reply)
 
     def activate(self) -> None:
         self.node_id = self.call("ActivateNode").node_id
@@ -107,16 +95,11 @@ class ScriptedVehicle:
             self.call("SendNodeHeartbeat")
         self.call("SendNodeHeartbeat")
         tree, run = pulled.message_object_trees[0], pulled.messages_list[0].metadata.run_id
-        contents = {
-            part.object_id: self.call(
-                "PullObject", run_id=run, object_id=part.object_id
-            ).object_content
-            for part in iterate_object_tree(tree)
+        objects = {
+            object_id: self.call("PullObject", run_id=run, object_id=object_id).object_content
+            for object_id in flower.object_ids(tree)
         }
-        message = inflate_object_from_contents(tree.object_id, contents)
-        assert isinstance(message, Message)
-        vars(message.metadata)["_message_id"] = tree.object_id
-        return message
+        return flower.inflate(tree.object_id, objects)
 
     def signed(self, message: Message, update: Weights | bytes) -> RecordDict:
         """The content of a proper reply that holds `update`, which may be encoded already."""
@@ -127,26 +110,20 @@ class ScriptedVehicle:
         self.pseudonym()
         return records.write_update(data, sign_update(self.wallet, instruction.round, model, data))
 
-    @staticmethod
-    def envelope(reply: Message) -> Any:
-        """What announces a reply."""
-        vars(reply.metadata)["_message_id"] = reply.object_id
-        return message_to_proto(remove_content_from_message(reply))
+    def announce(self, reply: Message) -> dict[str, bytes]:
+        """Begin to upload a reply. Returns the objects that the gateway wants, by id."""
+        envelope, tree, objects = flower.deflate(reply)
+        pushed = self.call("PushMessages", messages_list=[envelope], message_object_trees=[tree])
+        return {object_id: objects[object_id] for object_id in pushed.objects_to_push}
 
-    def announce(self, reply: Message) -> list[str]:
-        """Begin to upload a reply. Returns the ids of the objects that the gateway wants."""
-        envelope, trees = self.envelope(reply), [get_object_tree(reply)]
-        pushed = self.call("PushMessages", messages_list=[envelope], message_object_trees=trees)
-        return list(pushed.objects_to_push)
+    def push(self, objects: dict[str, bytes]) -> None:
+        """Upload objects of an announced reply."""
+        for object_id, content in objects.items():
+            self.call("PushObject", object_id=object_id, object_content=content)
 
     def answer(self, message: Message, content: RecordDict | Error) -> None:
         """Upload a whole reply."""
-        reply = Message(content, reply_to=message)
-        objects = get_all_nested_objects(reply)
-        for object_id in self.announce(reply):
-            self.call(
-                "PushObject", object_id=object_id, object_content=objects[object_id].deflate()
-            )
+        self.push(self.announce(Message(content, reply_to=message)))
 
 
 def model_of(message: Message) -> Weights:

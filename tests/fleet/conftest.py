@@ -75,7 +75,7 @@ class Party:
         def find():
             for child in self.process.children(recursive=True):
                 with suppress(psutil.Error):
-                    if any(part.endswith(word) for part in child.cmdline()[1:4]):
+                    if any(part.endswith(word) for part in child.cmdline()[1:5]):
                         return child
 
         return _until(find)

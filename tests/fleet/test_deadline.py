@@ -7,7 +7,6 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from flwr.app import Message, MetricRecord
-from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from safetensors.numpy import save
 
 from defend_cli.main import main
@@ -40,12 +39,11 @@ BAD = {
 def never_finish(vehicle, message, stop):
     """Keep the upload busy with all but its last object."""
     reply = Message(vehicle.signed(message, model_of(message)), reply_to=message)
-    objects = get_all_nested_objects(reply)
     with suppress(Refused):
-        wanted = vehicle.announce(reply)[:-1]
+        wanted = vehicle.announce(reply)
+        wanted.popitem()
         while not stop.wait(0.1):
-            for name in wanted:
-                vehicle.call("PushObject", object_id=name, object_content=objects[name].deflate())
+            vehicle.push(wanted)
 
 
 def test_a_round_with_every_kind_of_bad_reply(new_fleet, until):

@@ -3,6 +3,7 @@
 Two real vehicles train with two scripted ones, which hold a round open while a party is killed.
 """
 
+import asyncio
 import hashlib
 import stat
 import time
@@ -10,8 +11,6 @@ from contextlib import suppress
 from fractions import Fraction
 
 import pytest
-from flwr.proto.control_pb2 import ListNodesRequest
-from flwr.supercore.control import ControlHttpClient
 from safetensors import safe_open
 
 from defend_wire.statements import Plan
@@ -19,6 +18,7 @@ from pki.certificates import Role
 from pki.errors import Refused
 from pki.keys import public_pem
 from pki.messages import Signed
+from server.gateway.superlink import SuperLink
 
 LIFETIME = 4
 
@@ -206,9 +206,9 @@ def test_the_run_ends_with_a_signed_model_and_a_log_that_passes(training, fleet)
 def test_the_server_learns_no_identity_and_two_campaigns_share_nothing(training, fleet):
     def known_to_server():
         """All that the server holds, the SuperLink's node list included."""
-        port = fleet.server.child("flower-superlink").cmdline()
-        with ControlHttpClient(f"http://127.0.0.1:{port[port.index('--port') + 1]}") as control:
-            nodes = control.ListNodes(ListNodesRequest()).nodes_info
+        command = fleet.server.child("flower-superlink").cmdline()
+        superlink = SuperLink(command[command.index("flower-superlink") + 1])
+        nodes = asyncio.run(superlink.control("ListNodes")).nodes_info
         files = [*fleet.out.rglob("*"), *(fleet.folder / "server").iterdir()]
         text = "".join(path.read_text("latin-1") for path in files if path.is_file())
         identifiers = {part for n in nodes for part in (n.name, n.node_id, n.public_key)}

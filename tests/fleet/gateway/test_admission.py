@@ -135,7 +135,7 @@ def test_a_second_node_at_once_also_by_concurrent_requests(paced, fleet, refused
         "/flwr.proto.Fleet/RegisterNode",
         "/flwr.proto.Fleet/UnregisterNode",
         "/v1/control/start-run",
-        "/defend.Desk/Expect",
+        "/defend.Rounds/Expect",
     ],
 )
 def test_control_runtime_and_other_calls(fleet, refused, path):
@@ -155,12 +155,13 @@ def test_unreadable_requests_and_other_files(paced, refused):
 def test_a_flood_costs_only_its_sender(paced, fleet):
     flooder, other = fleet.scripted(activate=False), paced.idle()
     credentials, answered = flooder.tls(flooder.pseudonym()), 0
+    versions = tuple(flooder.headers.items())
     with (
         grpc.secure_channel(fleet.gateway, credentials, tls.CLIENT_OPTIONS) as channel,
         pytest.raises(grpc.RpcError) as caught,
     ):
         while answered < 400 * paced.rate:
-            answered += bool(channel.unary_unary(fleet_api.PLAN)(b""))
+            answered += bool(channel.unary_unary(fleet_api.PLAN)(b"", 60, versions))
     assert tls.from_status(caught.value).reason == "rate"
     assert answered >= 4 * paced.rate
     assert other.call("SendNodeHeartbeat").success

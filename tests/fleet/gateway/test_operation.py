@@ -81,12 +81,11 @@ def test_metrics_follow_the_run_with_bounded_labels(paced, fleet, until):
     assert {(sample.name, *sample.labels.values()) for sample in fleet.metrics()} == series
 
 
-def test_the_superlink_listens_on_loopback_alone(fleet):
+def test_only_the_gateway_and_the_metrics_have_a_port(fleet):
     ports = {
         c.laddr
         for p in fleet.server.process.children()
         for c in p.net_connections()
         if c.status == "LISTEN"
     }
-    assert len(ports) == 3
-    assert all(address.ip.endswith("127.0.0.1") for address in ports)
+    assert {f"127.0.0.1:{a.port}" for a in ports} == {fleet.gateway, fleet.metrics_address}

@@ -7,11 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from flwr.app import Error, Message, RecordDict
-from flwr.proto.message_pb2 import ObjectTree
-from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 from safetensors.numpy import save
 
-from defend_wire import fleet_api, records
+from defend_wire import fleet_api, flower, records
 from defend_wire.statements import Statement
 from pki.trust import sign
 from server.gateway.turns import MAX_DELIVERIES
@@ -48,15 +46,13 @@ def test_nobody_can_get_another_vehicle_struck(paced, fleet, refused):
         liar.answer(theirs, liar.signed(theirs, poison))
     # A true envelope around a message that names the victim as its sender.
     reply = Message(liar.signed(own, poison), reply_to=own)
-    envelope = liar.envelope(reply)
+    envelope, _, _ = flower.deflate(reply)
     vars(reply.metadata)["_src_node_id"] = victim.node_id
-    envelope.metadata.message_id = reply.object_id
-    liar.call(
-        "PushMessages", messages_list=[envelope], message_object_trees=[get_object_tree(reply)]
-    )
+    _, tree, objects = flower.deflate(reply)
+    envelope.metadata.message_id = tree.object_id
+    liar.call("PushMessages", messages_list=[envelope], message_object_trees=[tree])
     with refused("forged"):
-        for object_id, part in get_all_nested_objects(reply).items():
-            liar.call("PushObject", object_id=object_id, object_content=part.deflate())
+        liar.push(objects)
     run, secret = theirs.metadata.run_id, theirs.metadata.message_id
     with refused("unasked"):
         liar.call("PullObject", run_id=run, object_id=secret)
@@ -72,14 +68,13 @@ def test_a_false_object_tree_cannot_spoil_anothers_reply(paced, refused):
     content = victim.signed(theirs, model_of(theirs))
     reply = Message(liar.signed(own, model_of(own)), reply_to=own)
     # Both send the same array, and the liar claims that it needs an object that never comes.
-    tree, ghost = get_object_tree(reply), b"ArrayChunk  1\0x"
+    (envelope, tree, objects), ghost = flower.deflate(reply), b"ArrayChunk  1\0x"
     shared = next(
         b for b in tree.children[0].children if b.object_id == content["update"].object_id
     )
-    shared.children.append(ObjectTree(object_id=hashlib.sha256(ghost).hexdigest()))
-    liar.call("PushMessages", messages_list=[liar.envelope(reply)], message_object_trees=[tree])
-    for object_id, part in get_all_nested_objects(reply).items():
-        liar.call("PushObject", object_id=object_id, object_content=part.deflate())
+    shared.children.add(object_id=hashlib.sha256(ghost).hexdigest())
+    liar.call("PushMessages", messages_list=[envelope], message_object_trees=[tree])
+    liar.push(objects)
     victim.answer(theirs, content)
     with refused("malformed"):
         liar.call("PushObject", object_id=shared.children[-1].object_id, object_content=ghost)

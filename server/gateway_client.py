@@ -1,4 +1,4 @@
-"""The line from the ServerApp to the gateway, on a Unix socket.
+"""The ServerApp's calls to the gateway, on a Unix socket.
 
 Neither then has to poll the SuperLink, and the gateway knows which replies are wanted.
 """
@@ -9,22 +9,33 @@ from pathlib import Path
 import grpc
 from pydantic import BaseModel
 
-SERVICE = "defend.Desk"
+SERVICE = "defend.Rounds"
 
 
 class Expectation(BaseModel):
-    """The messages of a round, all of which are in the SuperLink."""
+    """The messages of a round, all of which are in the SuperLink. Between rounds there are none."""
 
     run: int
-    messages: dict[int, str]
+    messages: dict[int, str] = {}
     """The id of the message to each node."""
-    max_bytes: int
+    max_bytes: int = 0
     """The most that a reply may hold."""
-    seconds: float
-    """How long replies are taken."""
+    seconds: float = 0
+    """The longest time for which replies are taken."""
 
 
-class Desk:
+class TurnState(BaseModel):
+    """How far a vehicle has got with its message."""
+
+    answered: bool = False
+    """Whether the SuperLink holds the whole reply."""
+    failure: str = ""
+    """Why the gateway has given up on the reply, if it has."""
+    transfer_seconds: float = 0
+    """The time that the vehicle has spent on moving the message and the reply."""
+
+
+class GatewayClient:
     """The ServerApp's end."""
 
     def __init__(self, socket: Path) -> None:
@@ -40,9 +51,6 @@ class Desk:
         """Replace the last round's messages."""
         self._expect(expectation.model_dump_json().encode(), wait_for_ready=True)
 
-    def await_reply(self, message_id: str) -> str:
-        """Wait until the SuperLink holds the whole reply, or for a few seconds.
-
-        Returns the reason if the gateway has given up on the reply, and otherwise nothing.
-        """
-        return self._await(message_id.encode(), wait_for_ready=True).decode()
+    def await_reply(self, message_id: str) -> TurnState:
+        """Wait until the turn is answered or has failed, or for half a second."""
+        return TurnState.model_validate_json(self._await(message_id.encode(), wait_for_ready=True))

@@ -1,0 +1,40 @@
+"""The pieces in which large things cross a vehicle's link, and the time that they take."""
+
+from pydantic import BaseModel, Field
+
+SLOWEST_RATE = 8_000
+"""Bytes a second. A slower transfer is credited only the time that it would take at this rate."""
+STALL_SECONDS = 20
+"""The most that is credited for the time from one piece to the next."""
+
+
+class Piece(BaseModel):
+    """The metadata that `fleet_api.OFFSET_HEADER` and `SIZE_HEADER` describe."""
+
+    offset: int = Field(0, ge=0)
+    size: int | None = Field(None, ge=0)
+
+    def of(self, whole: bytes) -> bytes:
+        """The bytes that a download asks for."""
+        return whole[self.offset : None if self.size is None else self.offset + self.size]
+
+
+class TransferClock:
+    """Times one transfer. Stalling, crawling and repeating earn a vehicle no time."""
+
+    def __init__(self) -> None:
+        self._bytes, self._seconds = 0, 0.0
+        self._last_piece: float | None = None
+
+    def advance(self, now: float, moved: int, more: bool) -> None:
+        """Note that `moved` distinct bytes have crossed so far, and whether `more` are to come."""
+        self._seconds += self._since_last_piece(now)
+        self._bytes = max(self._bytes, moved)
+        self._last_piece = now if more else None
+
+    def seconds(self, now: float) -> float:
+        """The time that the transfer has taken up to `now`."""
+        return min(self._seconds + self._since_last_piece(now), self._bytes / SLOWEST_RATE)
+
+    def _since_last_piece(self, now: float) -> float:
+        return 0 if self._last_piece is None else min(now - self._last_piece, STALL_SECONDS)
