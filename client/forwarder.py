@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
 
-from client.session import Download, Session
+from client.fleet_client import Download, FleetClient
 from defend_wire import fleet_api, flower, node_proof
 from defend_wire.flower import FLEET, Proto
 from pki.errors import Reason, Refused
@@ -28,9 +28,9 @@ class _Pending(Exception):
 class Forwarder:
     """An ASGI application for the holder of the node key. `failures` gets what it cannot handle."""
 
-    def __init__(self, session: Session, train: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, gateway: FleetClient, train: Callable[[], Awaitable[None]]) -> None:
         """`train` wakes the worker, and returns when the SuperNode has its reply."""
-        self._session, self._train = session, train
+        self._gateway, self._train = gateway, train
         self._tasks: dict[str, asyncio.Task[Any]] = {}
         self._trainings: set[asyncio.Future[None]] = set()
         self._message = Download({}, {})
@@ -50,7 +50,7 @@ class Forwarder:
     async def leave(self) -> None:
         """End all calls, and tell the server, so that no round waits for this vehicle."""
         self.cancel()
-        await self._session.deactivate()
+        await self._gateway.deactivate()
 
     def cancel(self) -> None:
         """End all calls."""
@@ -87,7 +87,7 @@ class Forwarder:
         except ValueError:
             return False
         recent = abs(time.time() - signed_at) < flower.PROOF_SECONDS
-        return key == self._session.public_key and recent
+        return key == self._gateway.public_key and recent
 
     async def _answer(self, method: str, request: Proto) -> bytes:
         match method:
@@ -95,12 +95,12 @@ class Forwarder:
                 if method not in self._tasks:
                     self.cancel()
                 self._node_is_gone = False
-                return await self._result(method, self._session.activate)
+                return await self._result(method, self._gateway.activate)
             case "DeactivateNode":
                 await self.leave()
             case "SendNodeHeartbeat":
                 if method not in self._tasks or self._tasks[method].done():
-                    self._start(method, self._session.heartbeat())
+                    self._start(method, self._gateway.heartbeat())
                 return FLEET.response(method, success=True).SerializeToString()
             case "PullMessages":
                 self._message = await self._result(method, self._receive)
@@ -124,7 +124,7 @@ class Forwarder:
         # Until the reply has arrived, a pull would give the same message again.
         if upload := self._tasks.get("PushObject"):
             await asyncio.wait([upload])
-        return await self._session.receive()
+        return await self._gateway.receive()
 
     async def _await_training(self) -> None:
         """Hold the SuperNode while it trains. Left alone, it looks for the reply twice a second."""
@@ -140,7 +140,7 @@ class Forwarder:
             self._missing.remove(object_id)
             if not self._missing:
                 reply, self._reply = self._reply, {}
-                self._start("PushObject", self._session.send(self._announcement, reply))
+                self._start("PushObject", self._gateway.send(self._announcement, reply))
 
     async def _result(self, name: str, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         """The result of `work`, which goes on from one request of the SuperNode to the next."""

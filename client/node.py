@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from client.assignment import Assignment
+from client.fleet_client import FleetClient
 from client.forwarder import Forwarder
 from client.link import Link
-from client.session import Session
 from defend_common import processes
 from defend_common.processes import LOOPBACK, child, first
 from pki import keys
@@ -56,7 +56,7 @@ async def run_node(
         await ask_worker(assignment.model_dump_json())
         if worker.stdout and worker.stdout.at_eof():
             return await worker.wait() or 1
-        forwarder = Forwarder(Session(link, _node_key(folder)), ask_worker)
+        forwarder = Forwarder(FleetClient(link, _node_key(folder)), ask_worker)
         port = await stack.enter_async_context(_serving(forwarder, folder, agent_port or 0))
         supernode = supernode_command(folder, port, assignment.supernode)
         ends = [worker.wait(), _failure(forwarder, by_hand=bool(agent_port))]

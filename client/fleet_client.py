@@ -29,7 +29,7 @@ class Download:
     """The answers to `PullObject`, by object id."""
 
 
-class Session:
+class FleetClient:
     """A message whose round ends on the way is dropped here, and the next one is fetched."""
 
     def __init__(self, link: Link, key: keys.PrivateKey) -> None:
