@@ -19,6 +19,7 @@ from pki.server_crl import ServerRevocations
 
 RESERVE_SECONDS = 30
 """A vehicle holds pseudonyms for this long ahead, and always the next one."""
+_REFRESH_SECONDS = 60
 
 
 def enrol(holder: Holder) -> None:
@@ -39,6 +40,7 @@ class Wallet:
     def __init__(self, holder: Holder, campaign: Campaign) -> None:
         self._holder, self.campaign = holder, campaign
         self.folder = private_folder(private_folder(holder.folder / "campaigns") / campaign.id)
+        self.revoked_servers, self._refreshed = ServerRevocations(holder), -math.inf
 
     def slot(self, now: float) -> int:
         """The slot of the shared grid that `now` lies in."""
@@ -58,7 +60,7 @@ class Wallet:
             ) from None
 
     def refill(self, now: float) -> None:
-        """Fetch the pseudonyms that are missing, and delete those that are over."""
+        """Fetch missing pseudonyms and the revoked servers, and delete pseudonyms that are over."""
         # Two refills at once would make two keys for a slot, and could keep the wrong one.
         with FileLock(self.folder / ".lock"):
             self._refill(now)
@@ -70,9 +72,11 @@ class Wallet:
                 path.unlink()
         ahead = min(math.ceil(RESERVE_SECONDS / self.campaign.lifetime), SLOTS_AHEAD - 4)
         slots = range(first, first + ahead + 1)
-        if missing := [slot for slot in slots if not (self.folder / f"{slot}.pem").exists()]:
+        missing = [slot for slot in slots if not (self.folder / f"{slot}.pem").exists()]
+        if missing or time.monotonic() - self._refreshed > _REFRESH_SECONDS:
             # A thief who keeps this list from a vehicle then keeps it from training, too.
-            ServerRevocations(self._holder).refresh()
+            self.revoked_servers.refresh()
+            self._refreshed = time.monotonic()
         for slot in missing:
             try:
                 self._fetch(slot)

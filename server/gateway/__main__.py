@@ -23,7 +23,7 @@ from server import gateway_client
 from server.deployment import GatewaySettings
 from server.gateway.admission import Admission
 from server.gateway.campaign import Campaign
-from server.gateway.liaison import keep_in_touch, take_leave
+from server.gateway.liaison import Liaison
 from server.gateway.metrics import Metrics
 from server.gateway.nodes import Nodes
 from server.gateway.service import Service
@@ -74,11 +74,12 @@ class Gateway:
         private.add_insecure_port(f"unix:{app_socket}")
         await asyncio.gather(public.start(), private.start())
         log.info("Gateway on %s, metrics on http://%s/metrics", settings.listen, settings.metrics)
+        liaison = Liaison(holder, campaign, self._metrics)
         try:
-            await first(self._follow(), keep_in_touch(holder, campaign, self._metrics))
+            await first(self._follow(), liaison.run())
         finally:
             await asyncio.gather(public.stop(0.2), private.stop(0))
-            await take_leave(holder, campaign)
+            await liaison.finish()
 
     def _serve_metrics(self) -> None:
         metrics, address = self._metrics, self._settings.metrics

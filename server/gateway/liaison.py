@@ -6,7 +6,9 @@ import time
 from contextlib import suppress
 
 from defend_common.retry import WarnOnce
+from pki.certificates import Credential
 from pki.client import PkiClient
+from pki.crl_follower import CrlFollower
 from pki.errors import Reason, Refused
 from pki.holder import Holder
 from pki.messages import Head
@@ -16,63 +18,79 @@ from server.gateway.metrics import Metrics
 
 INTERVAL = 0.2
 """Seconds between looks at the CRL, which bounds how long a revoked vehicle stays."""
-LEAVE_SECONDS = 3
+FINISH_SECONDS = 3
+# A restored PKI may not know the campaign, and a certificate's thief may have opened another.
+_OPEN_AGAIN = (Reason.CAMPAIGN, Reason.SERVER_REVOKED)
 _HEADS_AT_ONCE = 10
 log = logging.getLogger("defend")
 
 
-async def keep_in_touch(holder: Holder, campaign: Campaign, metrics: Metrics) -> None:
-    """Exchange news with the PKI for ever. What fails stays due, and is tried again."""
-    warning, opened = WarnOnce("The PKI answers again"), False
-    with PkiClient(holder.pki, holder.trust) as pki:
-        while True:
+class Liaison:
+    """What fails stays due, and is tried again. What a restored PKI has lost is due again."""
+
+    def __init__(self, holder: Holder, campaign: Campaign, metrics: Metrics) -> None:
+        self._holder, self._campaign, self._metrics = holder, campaign, metrics
+        self._crls = CrlFollower(holder, campaign.plan.campaign)
+        self._lodged: list[tuple[int, str]] = []
+
+    async def run(self) -> None:
+        """Exchange news with the PKI for ever."""
+        holder, warning, opened = self._holder, WarnOnce("The PKI answers again"), False
+        with PkiClient(holder.pki, holder.trust) as pki:
+            while True:
+                try:
+                    if not opened:
+                        campaign = self._campaign.plan.campaign
+                        await asyncio.to_thread(pki.open_campaign, holder.credential(), campaign)
+                        opened = True
+                    await self._exchange(pki)
+                    warning.clear()
+                    self._metrics.pki_up.set(1)
+                except Refused as refusal:
+                    opened = opened and refusal.reason not in _OPEN_AGAIN
+                    warning.warn(refusal)
+                    self._metrics.pki_up.set(0)
+                await asyncio.sleep(INTERVAL)
+
+    async def finish(self) -> None:
+        """Try for a moment to settle what is due, so that a stopped run passes its audit."""
+        self._campaign.read_log()
+        holder = self._holder
+        with PkiClient(holder.pki, holder.trust) as pki, suppress(Refused, TimeoutError):
+            await asyncio.wait_for(self._exchange(pki), FINISH_SECONDS)
+
+    async def _exchange(self, pki: PkiClient) -> None:
+        reply = await asyncio.to_thread(self._crls.fetch, pki, self._campaign.crl)
+        if reply.pem:
+            await asyncio.to_thread(self._campaign.accept_crl, reply.pem)
+        while self._lodged and self._lodged[-1][0] > reply.lodged:
+            self._campaign.heads.appendleft(self._lodged.pop())
+        server = self._holder.credential()
+        await self._report(pki, server)
+        await self._lodge(pki, server)
+
+    async def _report(self, pki: PkiClient, server: Credential) -> None:
+        for tag, report in self._campaign.unreported().items():
             try:
-                if not opened:
-                    await asyncio.to_thread(
-                        pki.open_campaign, holder.credential(), campaign.plan.campaign
-                    )
-                    opened = True
-                await _exchange(pki, holder, campaign)
-                warning.clear()
-                metrics.pki_up.set(1)
+                fresh = report.model_copy(update={"time": time.time()})
+                await asyncio.to_thread(pki.report, server, fresh)
             except Refused as refusal:
-                # A PKI that was restored from a backup may not know the campaign.
-                opened = opened and refusal.reason != Reason.CAMPAIGN
-                warning.warn(refusal)
-                metrics.pki_up.set(0)
-            await asyncio.sleep(INTERVAL)
+                # A restored PKI learns of the vehicle again when that asks for a pseudonym.
+                if refusal.reason != Reason.UNKNOWN:
+                    raise
+                self._campaign.unresolved.add(tag)
 
-
-async def take_leave(holder: Holder, campaign: Campaign) -> None:
-    """Try for a moment to settle what is due, so that a stopped run passes its audit."""
-    campaign.read_log()
-    with PkiClient(holder.pki, holder.trust) as pki, suppress(Refused, TimeoutError):
-        await asyncio.wait_for(_exchange(pki, holder, campaign), LEAVE_SECONDS)
-
-
-async def _exchange(pki: PkiClient, holder: Holder, campaign: Campaign) -> None:
-    server, id_ = holder.credential(), campaign.plan.campaign
-    have = campaign.crl.number if campaign.crl else 0
-    if pem := (await asyncio.to_thread(pki.crl, server, id_, have)).pem:
-        await asyncio.to_thread(campaign.accept_crl, pem)
-    for tag, report in campaign.unreported().items():
-        try:
-            fresh = report.model_copy(update={"time": time.time()})
-            await asyncio.to_thread(pki.report, server, fresh)
-        except Refused as refusal:
-            # A restored PKI learns the tag again when the vehicle asks for its next pseudonym.
-            if refusal.reason != Reason.UNKNOWN:
-                raise
-            campaign.unresolved.add(tag)
-    for _ in range(min(len(campaign.heads), _HEADS_AT_ONCE)):
-        entries, sha256 = campaign.heads[0]
-        head = sign(server, Head(campaign=id_, entries=entries, sha256=sha256))
-        try:
-            await asyncio.to_thread(pki.lodge, head)
-        except Refused as refusal:
-            if refusal.reason != Reason.FORGED:
-                raise
-            log.error(
-                "The RA knows another history of this run, so an audit will fail: %s", refusal
-            )
-        campaign.heads.popleft()
+    async def _lodge(self, pki: PkiClient, server: Credential) -> None:
+        heads, campaign = self._campaign.heads, self._campaign.plan.campaign
+        for _ in range(min(len(heads), _HEADS_AT_ONCE)):
+            entries, sha256 = heads[0]
+            head = sign(server, Head(campaign=campaign, entries=entries, sha256=sha256))
+            try:
+                await asyncio.to_thread(pki.lodge, head)
+            except Refused as refusal:
+                if refusal.reason != Reason.FORGED:
+                    raise
+                log.error(
+                    "The RA knows another history of this run, so an audit will fail: %s", refusal
+                )
+            self._lodged.append(heads.popleft())
