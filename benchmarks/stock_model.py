@@ -16,7 +16,7 @@ def network(
     """A network with our names for its arrays, and the mean and spread of pixels from 0 to 1."""
     ours = Classifier(settings, classes)
     layers = nn.Sequential(OrderedDict(backbone=ours.backbone, head=ours.head))
-    return layers, ours.mean / 255, ours.std / 255
+    return layers, ours.pixel_mean / 255, ours.pixel_std / 255
 
 
 def train(

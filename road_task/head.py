@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from road_task.data.samples import Samples
+from road_task.errors import check_finite
 from road_task.features import backbone_facts, cached_features, frozen_backbone
 from road_task.hardware import choose_hardware
 from road_task.minibatches import batches
@@ -56,7 +57,9 @@ class HeadLearner:
             velocity *= settings.momentum
             velocity += (errors / len(batch)).T @ features
             layer -= settings.learning_rate * velocity
-        return {"head.weight": layer[:, :-1].copy(), "head.bias": layer[:, -1].copy()}
+        trained = {"head.weight": layer[:, :-1].copy(), "head.bias": layer[:, -1].copy()}
+        check_finite(trained, settings.learning_rate)
+        return trained
 
     def features(self, weights: Weights, samples: Samples) -> np.ndarray:
         return samples.read()

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from defend_common.spelling import did_you_mean
 from road_task.errors import TaskError
@@ -56,15 +57,26 @@ class Classifier(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.features(images))
 
+    @property
+    def batch_norms(self) -> list[_BatchNorm]:
+        return [layer for layer in self.modules() if isinstance(layer, _BatchNorm)]
+
+    @torch.no_grad()
+    def measure_statistics(self, images: torch.Tensor) -> None:
+        """Set the statistics of each BatchNorm layer to those of `images`."""
+        self.eval()
+        for layer in self.batch_norms:
+            layer.reset_running_stats()
+            layer.train().momentum = None  # the mean of the batches, of which there is one
+        self.features(images)
+
     def get_weights(self) -> Weights:
         """A copy of the parameters and buffers, and of the normalisation if it is unusual."""
-        state = self.state_dict()
-        pixels = {name: self.get_buffer(name) for name in self._usual_pixels}
-        if any(
-            pixels[name].tolist() != usual.tolist() for name, usual in self._usual_pixels.items()
-        ):
-            state |= pixels
-        return {name: np.array(value.cpu().numpy(), order="C") for name, value in state.items()}
+        state, usual = self.state_dict(), self._usual_pixels
+        if any(self.get_buffer(name).tolist() != usual[name].tolist() for name in usual):
+            state |= {name: self.get_buffer(name) for name in usual}
+        plain = torch.contiguous_format
+        return {name: t.clone(memory_format=plain).cpu().numpy() for name, t in state.items()}
 
     def set_weights(self, weights: Weights) -> None:
         """Overwrite the arrays that `weights` names, and the normalisation."""

@@ -1,47 +1,165 @@
-"""Full training takes short cuts, and must end where plain torch does."""
+"""Full training: both recipes against plain torch, and what fine-tuning promises."""
 
 import numpy as np
 import pytest
 import torch
 
+from road_task import full, hardware
 from road_task.data.samples import Samples
+from road_task.errors import TaskError
 from road_task.full import FullLearner
+from road_task.learner import logits, make_learner
+from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, WEIGHT_RATE
+from road_task.minibatches import batches
 from road_task.models import Classifier
 from road_task.one_pixel import OnePixelLayers
-from road_task.settings import TrainingSettings
+from road_task.settings import PAPER_SGD, TrainingSettings
+from road_task.weights import weights_sha256
 
-COUNT = 11
+
+def settings_of(model="tiny_cnn", **more):
+    values = {"image_size": 32, "weights": "random", "device": "cpu", "precision": "float32"}
+    return TrainingSettings(model=model, **values | more)
+
+
+def tinted(count, side=32):
+    """Noise with a tint for each of three classes. Mirroring leaves it as it is."""
+    labels = np.arange(count) % 3
+    half = np.random.default_rng(0).integers(200, size=(count, side, side // 2, 3), dtype="u1")
+    half += 50 * np.eye(3, dtype="u1")[labels, None, None]
+    pixels = np.concatenate([half, half[:, :, ::-1]], axis=2)
+    return Samples(pixels, np.arange(count), labels, np.arange(count))
+
+
+def plain_training(settings, start, samples):
+    net, finetune = Classifier(settings, 3).double(), settings.recipe == "finetune"
+    net.set_weights(start)
+    net.train(not finetune)
+    rate = settings.learning_rate
+    optimiser = torch.optim.SGD(net.parameters(), rate, settings.momentum)
+    for batch in batches(len(samples), settings, seed=0):
+        features = net.features(torch.from_numpy(samples.read(batch)))
+        labels = torch.from_numpy(samples.labels[batch])
+        torch.nn.functional.cross_entropy(net.head(features), labels).backward()
+        if finetune:
+            torch.nn.utils.clip_grad_norm_(net.backbone.parameters(), MOST_GRADIENT_NORM)
+            net.head.weight.grad *= (
+                WEIGHT_RATE / rate / (features.square().sum(1).mean() + 1).item()
+            )
+            net.head.bias.grad *= BIAS_RATE / rate
+        optimiser.step()
+        optimiser.zero_grad()
+    return net
 
 
 @pytest.mark.parametrize(
-    ("model", "side"),
-    [("tiny_cnn", 32), ("resnet18", 32), ("efficientnet_b1", 64), ("deit_tiny", 32)],
+    ("model", "side", "recipe", "epochs"),
+    [
+        ("tiny_cnn", 32, "paper", 3),
+        ("tiny_cnn", 32, "finetune", 3),
+        ("resnet18", 32, "paper", 1),
+        ("resnet18", 32, "finetune", 2),
+        ("efficientnet_b1", 64, "paper", 1),
+        ("deit_tiny", 32, "finetune", 2),
+    ],
 )
-def test_a_step_is_that_of_plain_torch(model, side):
-    values = {"image_size": side, "weights": "random", "epochs": 1, "device": "cpu"}
-    settings = TrainingSettings(model=model, **values)
-    pixels = np.random.default_rng(0).integers(256, size=(COUNT, side, side, 3), dtype=np.uint8)
-    samples = Samples(pixels, np.arange(COUNT), np.arange(COUNT) % 3, np.arange(COUNT))
-    learner = FullLearner(settings, 3)
+def test_training_ends_where_plain_torch_does(model, side, recipe, epochs):
+    settings = settings_of(model, image_size=side, recipe=recipe, epochs=epochs)
+    learner, samples = FullLearner(settings, 3), tinted(11, side)
     learner.pass_size = 4  # a batch in unequal parts, unless BatchNorm needs it whole
-    start = learner.initial(seed=0)
+    start = learner.initial(0, samples)
     found = learner.train(start, samples, seed=0)
 
-    net, images = Classifier(settings, 3).double(), torch.from_numpy(pixels)
-    net.set_weights(start)
-    torch.nn.functional.cross_entropy(net(images), torch.from_numpy(samples.labels)).backward()
-    torch.optim.SGD(net.parameters(), settings.learning_rate).step()
+    net = plain_training(settings, start, samples)
     expected = net.get_weights()
     assert [(n, a.shape) for n, a in found.items()] == [(n, a.shape) for n, a in expected.items()]
-    for names in dict(net.named_parameters()), expected:
+    for names in dict(net.backbone.named_parameters("backbone")), expected:
         error, change = (
             np.linalg.norm([np.linalg.norm(expected[name] - other[name]) for name in names])
             for other in (found, start)
         )
         assert error < 0.02 * change
     net.set_weights(found)
-    features = net.eval().features(images).detach().numpy()
+    features = net.eval().features(torch.from_numpy(samples.read())).detach().numpy()
     np.testing.assert_allclose(learner.features(found, samples), features, 1e-3, 1e-3)
+
+
+def test_fine_tuning_learns_at_once_and_keeps_the_statistics_that_the_server_measured():
+    learner, samples = FullLearner(settings_of(), 3), tinted(96)
+    start = learner.initial(0, samples)
+    unlabelled = samples.relabel(np.zeros(96, int))
+    assert weights_sha256(learner.initial(0, unlabelled)) == weights_sha256(start)
+    trained = learner.train(start, samples, seed=0)
+    assert (logits(learner, trained, samples).argmax(axis=1) == samples.labels).mean() > 0.9
+    for name in (name for name in start if "running" in name):
+        assert np.array_equal(trained[name], start[name]) and start[name].std() > 0
+    assert weights_sha256(learner.train(start, samples, seed=0)) == weights_sha256(trained)
+
+
+def test_a_frozen_output_layer_stays_as_it_was():
+    learner, samples = FullLearner(settings_of(), 3), tinted(16)
+    start = learner.train(learner.initial(0, samples), samples, seed=0)
+    trained = learner.train(start, samples, seed=1, frozen_head=True)
+    assert np.array_equal(trained["head.weight"], start["head.weight"])
+    assert not np.array_equal(trained["backbone.0.weight"], start["backbone.0.weight"])
+
+
+def test_a_divergence_names_the_learning_rate():
+    learner = FullLearner(settings_of(recipe="paper", learning_rate=1e30), 3)
+    with pytest.raises(TaskError, match=r"learning rate of 1e\+30"):
+        learner.train(learner.initial(0), tinted(16), seed=0)
+
+
+def test_a_recipe_sets_only_what_the_user_did_not():
+    for values in {"recipe": "paper"}, {"train": "head"}:
+        settings = TrainingSettings(**values, epochs=7)
+        assert settings.model_dump(include=set(PAPER_SGD)) == PAPER_SGD | {"epochs": 7}
+    assert TrainingSettings(recipe="paper", batch_size=16).batch_size == 16
+    assert TrainingSettings(model="tiny_cnn").learning_rate > TrainingSettings().learning_rate
+
+
+def test_in_float16_a_skipped_first_step_leaves_no_trace(monkeypatch):
+    settings, samples = settings_of(recipe="paper", epochs=1), tinted(8)
+    exact = FullLearner(settings, 3)
+    expected = exact.train(start := exact.initial(0), samples, seed=0)
+    # The first step overflows, and the second has a usable scale.
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-30)
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: scaler)
+    monkeypatch.setattr(full, "choose_hardware", lambda _: hardware.Hardware("cpu", "float16"))
+    found = FullLearner(settings_of(recipe="paper", epochs=2), 3).train(start, samples, seed=0)
+    assert scaler.get_scale() == 2.0**10
+    np.testing.assert_allclose(found["head.weight"], expected["head.weight"], atol=1e-4)
+
+
+@pytest.fixture
+def new_hardware():
+    hardware._choose.cache_clear()
+    yield
+    hardware._choose.cache_clear()
+
+
+def test_bfloat16_is_chosen_by_model_and_cached_apart(monkeypatch, new_hardware, own_cache):
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: True)
+    depthwise = settings_of("efficientnet_b1", precision="auto")
+    assert hardware.choose_hardware(depthwise) == ("cpu", "float32")
+    features = {}
+    for precision in "float32", "auto":
+        learner = make_learner(settings_of("resnet10t", train="head", precision=precision), 3)
+        features[learner.hardware.precision] = learner.prepare(tinted(2)).read()
+    error = np.linalg.norm(features["bfloat16"] - features["float32"])
+    assert 0 < error < 0.05 * np.linalg.norm(features["float32"])
+
+
+def test_a_driver_without_a_device_is_never_passed_over_in_silence(
+    monkeypatch, new_hardware, caplog
+):
+    monkeypatch.setattr(hardware, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(hardware.log, "handlers", [caplog.handler])
+    assert hardware.choose_hardware(settings_of(device="auto")).device == "cpu"
+    assert "NVIDIA driver, but torch finds no CUDA device" in caplog.text
+    with pytest.raises(TaskError, match="finds no CUDA device"):
+        hardware.choose_hardware(settings_of(device="cuda"))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,121 @@
+"""One client's training of every layer, by either recipe. docs/training.md gives the reasons."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from torch import nn
+
+from road_task.cuda_graphs import GraphedStep
+from road_task.data.samples import Samples
+from road_task.hardware import Hardware
+from road_task.minibatches import batches
+from road_task.models import TIMM_NAMES, Classifier
+from road_task.settings import TrainingSettings
+from road_task.sgd import Sgd
+
+MOST_GRADIENT_NORM = 2.0
+"""In fine-tuning, a longer gradient of the backbone is shortened to this."""
+WEIGHT_RATE = 8.0
+"""In fine-tuning, the output weights' learning rate times the mean squared length of features."""
+BIAS_RATE = 0.16
+"""In fine-tuning, the learning rate of the output biases."""
+
+_IMAGES_ON_DEVICE = 4096
+_GRAPHED = {"tiny_cnn", *TIMM_NAMES.values()}  # others may wait for the device in mid-step
+
+
+def autocast(hardware: Hardware) -> AbstractContextManager:
+    """A context in which convolutions and products have the chosen precision."""
+    mixed = hardware.precision != "float32"
+    dtype = getattr(torch, hardware.precision) if mixed else None
+    return torch.autocast(hardware.device, dtype, enabled=mixed, cache_enabled=False)
+
+
+class LocalTraining:
+    """Trains `net` in place, for one client after another."""
+
+    def __init__(
+        self,
+        net: Classifier,
+        settings: TrainingSettings,
+        hardware: Hardware,
+        part_size: int,
+        frozen_head: bool,
+    ) -> None:
+        """Where it changes only rounding, a batch passes in parts of `part_size` images."""
+        self._net, self._settings, self._hardware = net, settings, hardware
+        self._finetune = settings.recipe == "finetune"
+        self._backbone = list(net.backbone.parameters())
+        self._parameters = self._backbone if frozen_head else list(net.parameters())
+        self._sgd = Sgd(self._parameters, settings.learning_rate, settings.momentum)
+        # It lasts from client to client, as the steps that it skips to find its scale are lost.
+        scaled = hardware.precision == "float16"
+        self._scaler = torch.amp.GradScaler(hardware.device, init_scale=2.0**10, enabled=scaled)
+        on_cuda, needs_batch = hardware.device == "cuda", net.batch_norms and not self._finetune
+        self._part_size = settings.batch_size if on_cuda or needs_batch else part_size
+        self._take_step: Callable[[torch.Tensor, torch.Tensor], None] = self._step
+        if on_cuda and not scaled and net.name in _GRAPHED:
+            self._take_step = GraphedStep(self._step)
+
+    def run(self, samples: Samples, seed: int) -> None:
+        """Equation 1: some epochs of SGD on `samples`."""
+        device, steps = self._hardware.device, list(batches(len(samples), self._settings, seed))
+        if not steps:
+            return
+        sizes, order = list(map(len, steps)), np.concatenate(steps)
+        mirror = np.random.default_rng([seed, 1]).random((len(order), 1, 1, 1)) < 0.5
+        positions, labels, mirrored = (
+            torch.from_numpy(values).to(device).split(sizes)
+            for values in (order, samples.labels[order].astype(np.int64), mirror)
+        )
+        resident = device == "cuda" and len(samples) <= _IMAGES_ON_DEVICE
+        table = torch.from_numpy(samples.read()).to(device) if resident else None
+        self._sgd.reset()
+        for at, batch in enumerate(steps):
+            if table is None:
+                images = torch.from_numpy(samples.read(batch)).to(device)
+            else:
+                images = table[positions[at]]
+            if self._finetune:
+                images = torch.where(mirrored[at], images.flip(2), images)
+            if not at or (sizes[at] > 1) != (sizes[at - 1] > 1):
+                self._set_mode(sizes[at])
+            self._take_step(images, labels[at])
+
+    def _set_mode(self, batch_size: int) -> None:
+        # BatchNorm cannot take statistics from one image, and then uses its stored ones.
+        self._net.train(self._finetune or batch_size > 1)
+        if self._finetune:
+            for layer in self._net.batch_norms:
+                layer.eval()
+
+    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> None:
+        parts = -(-len(labels) // self._part_size)
+        energy = sum(
+            self._add_gradient(*part, len(labels))
+            for part in zip(images.chunk(parts), labels.chunk(parts), strict=True)
+        )
+        self._scaler.unscale_(self._sgd)  # type: ignore[arg-type]
+        if self._finetune:
+            self._rescale_gradients(energy)
+        self._scaler.step(self._sgd)  # type: ignore[arg-type]
+        self._scaler.update()
+        self._sgd.zero_grad()
+
+    def _add_gradient(self, images: torch.Tensor, labels: torch.Tensor, total: int) -> torch.Tensor:
+        """Add one part's gradient. Returns its share of the mean squared length of features."""
+        with autocast(self._hardware):
+            features = self._net.features(images).float()
+        loss = nn.functional.cross_entropy(self._net.head(features), labels, reduction="sum")
+        self._scaler.scale(loss / total).backward(inputs=self._parameters)
+        return features.detach().square().sum() / total
+
+    def _rescale_gradients(self, energy: torch.Tensor | int) -> None:
+        """Bound the backbone's step, and size the output layer's by the features."""
+        nn.utils.clip_grad_norm_(self._backbone, MOST_GRADIENT_NORM, foreach=True)
+        head, rate = self._net.head, self._settings.learning_rate
+        if head.weight.grad is not None and head.bias.grad is not None:
+            head.weight.grad *= WEIGHT_RATE / rate / (energy + 1)
+            head.bias.grad *= BIAS_RATE / rate
