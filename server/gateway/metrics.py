@@ -55,6 +55,7 @@ class Metrics:
         self.exclusions = counter("exclusions", "Vehicles that the defence blacklisted.")
         self.reinstatements = counter("reinstatements", "Vehicles that an operator let back in.")
         self.online = gauge("vehicles_online", "Vehicles whose node is alive.")
+        self.awaited = gauge("replies_awaited", "Vehicles whose reply the round still waits for.")
         self.revoked = gauge("vehicles_revoked", "Revoked or retired vehicles of this campaign.")
         self.pending_reports = gauge("pending_revocations", "Exclusions not yet on the CRL.")
         self.pending_heads = gauge("pending_heads", "Heads of the log not yet lodged with the RA.")
