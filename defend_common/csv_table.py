@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -18,8 +19,10 @@ _HEADER_WITHIN = 20
 class CsvTable:
     """Rows under a header, which may stand below a title. Column names are `plain`."""
 
-    path: Path
-    header: list[str]
+    name: str
+    """Of the file, for messages."""
+    headings: list[str]
+    """As they are written."""
     text: str
     delimiter: str
     first_line: int
@@ -29,16 +32,28 @@ class CsvTable:
         """The table in a file of at most `limit` bytes, or None if no line is its header."""
         if path.stat().st_size > limit:
             raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB.")
+        tables = cls.candidates(path.name, path.read_bytes())
+        return next((table for table in tables if is_header(table.header)), None)
+
+    @classmethod
+    def candidates(cls, name: str, content: bytes) -> list[Self]:
+        """A table for each of the first lines, taken as the header, and each delimiter."""
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            text = io.StringIO(content.decode("utf-8-sig"), newline=None).read()
         except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN)):
+            raise InputError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        tables = []
+        for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), 1):
             for delimiter in ",;\t|":
-                cells = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
-                if is_header(header := [plain(cell) for cell in next(cells, [])]):
-                    return cls(path, header, text, delimiter, number + 1)
-        return None
+                rows = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
+                cells = [cell.strip() for cell in next(rows, [])]
+                tables.append(cls(name, cells, text, delimiter, number))
+        return tables
+
+    @cached_property
+    def header(self) -> list[str]:
+        """The column names."""
+        return list(map(plain, self.headings))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and the stripped cells of each row, but for empty rows and headers."""
@@ -51,10 +66,10 @@ class CsvTable:
                     continue
                 if any(cells[width:]):
                     raise InputError(
-                        f"{self.path.name}, line {line}: more cells than the header has. "
+                        f"{self.name}, line {line}: more cells than the header has. "
                         f"Put quotes around a value that holds {self.delimiter!r}."
                     )
                 yield line, (cells + [""] * width)[:width]
         except csv.Error as error:
             line = self.first_line + reader.line_num
-            raise InputError(f"{self.path.name}, line {line}: {error}.") from None
+            raise InputError(f"{self.name}, line {line}: {error}.") from None

@@ -10,11 +10,13 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from client.app import make_client_app
-from defend_common.config import validate
+from defend_common.config import by_field, validate
 from defend_common.errors import InputError
 from defend_strategy.loop.replies import exchange
 from server.app import make_server_app
 from server.job import Job
+from server.store import RunFolder
+from server.warm_start import settings_for
 from testbed.job import simulated_job
 from testbed.ray_engine import keep_ray_local
 from testbed.scenario import Client, Scenario
@@ -26,14 +28,19 @@ _WAIT = 600
 
 def _settings(context: Context, nodes: object) -> FleetSettings:
     # A run config cannot leave a key unset, so empty text stands for the default.
-    values: dict[str, object] = {
-        key.replace("-", "_"): v for key, v in context.run_config.items() if v != ""
-    }
-    if not (values.get("clients") or nodes):
+    given = {key: value for key, value in context.run_config.items() if value != ""}
+    if not (given.get("clients") or nodes):
         raise InputError("set clients in the run config, or num-partitions in each node's config")
-    values = {"clients": nodes, **values}
-    options = {name: value for name, value in values.items() if name not in ("out", "resume")}
-    return validate(FleetSettings, options, "run config")
+    fields, out = FleetSettings.model_fields, _out(context)
+    options = {key: value for key, value in given.items() if key not in ("out", "resume")}
+    stored = RunFolder(out).settings if (out / "run.json").exists() else {}
+    values = {name: value for name, value in stored.items() if name in fields}
+    values |= {"clients": nodes} | by_field(options, fields, "run config")
+    return settings_for(validate(FleetSettings, values, "run config"), out)
+
+
+def _out(context: Context) -> Path:
+    return Path(str(context.run_config["out"] or f"runs/{context.run_id}")).resolve()
 
 
 def _count_nodes(grid: Grid) -> object:
@@ -51,8 +58,7 @@ def _count_nodes(grid: Grid) -> object:
 def _job(grid: Grid, context: Context) -> AbstractContextManager[Job]:
     config, log = context.run_config, logging.getLogger("defend")
     log.parent = logging.getLogger("flwr")  # whose handlers feed `flwr run --stream`
-    out = Path(str(config["out"] or f"runs/{context.run_id}")).resolve()
-    log.info("Run folder: %s", out)
+    log.info("Run folder: %s", out := _out(context))
     settings = _settings(context, config["clients"] or _count_nodes(grid))
     return nullcontext(simulated_job(Scenario(settings), out, config["resume"] is True))
 

@@ -15,6 +15,7 @@ from defend_common.errors import InputError
 from road_task.learner import cores
 from server.app import make_server_app
 from server.store import RunFolder, check_unused
+from server.warm_start import settings_for
 from testbed import local_grid
 from testbed.estimate import warn_if_slow
 from testbed.job import find_defence, simulated_job
@@ -30,9 +31,10 @@ def simulate(settings: SimulationSettings, out: Path, resume: bool = False) -> d
     find_defence(settings.defense)
     if not resume:
         check_unused(out)
+    settings = settings_for(settings, out)
     scenario = Scenario(settings)
     if skipped := scenario.data.skipped:
-        log.warning("Skipped %d unreadable files: %s", len(skipped), "; ".join(skipped[:20]))
+        log.warning("Skipped %d files: %s", len(skipped), "; ".join(skipped[:20]))
     on_threads = settings.engine == "local"
     workers = settings.workers or (scenario.learner.workers if on_threads else cores())
     warn_if_slow(scenario, workers)

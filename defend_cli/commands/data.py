@@ -21,15 +21,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="merge RSCD's classes into this task's",
     )
     inspect.add_argument(
+        "--classes", action="append", default=[], help="use only these, separated by commas"
+    )
+    inspect.add_argument(
         "--all", action="store_true", help=f"open every image, not a sample of {OPENED}"
     )
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> None:
+    from defend_strategy import defences, plugins
+    from defend_strategy.interface import Defence
+    from road_task.data.settings import DataSettings
     from road_task.data.survey import survey
 
-    found = survey(args.path, args.task, None if args.all else OPENED)
+    settings = DataSettings.model_validate({"task": args.task, "classes": ",".join(args.classes)})
+    least = plugins.find("defend", defences, Defence).least_validation
+    found = survey(args.path, settings, None if args.all else OPENED, least)
     if args.json:
         print(json.dumps(asdict(found), indent=2))
         return
@@ -43,9 +51,16 @@ def run(args: argparse.Namespace) -> None:
         print(f"Tasks: {', '.join(found.tasks)}.")
     if found.duplicates:
         print(f"Copies of another image: {found.duplicates}.")
-    if found.skipped:
-        print(f"Skipped: {len(found.skipped)}.")
-        for problem in found.skipped[:NAMED]:
-            print(f"  {printable(problem)}")
-        if len(found.skipped) > NAMED:
-            print("  ... --json names them all.")
+    _name_some("Skipped", found.skipped)
+    _name_some("Images without a row in the CSV", found.unlisted)
+    for warning in found.warnings:
+        print(f"Warning: training would refuse this data. {printable(warning)}")
+
+
+def _name_some(title: str, files: list[str]) -> None:
+    if files:
+        print(f"{title}: {len(files)}.")
+    for file in files[:NAMED]:
+        print(f"  {printable(file)}")
+    if len(files) > NAMED:
+        print("  ... --json names them all.")

@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> None:
         options = read_settings(args, Options, base=RunFolder(options.out).settings)
     from testbed.simulation import simulate
 
-    settings = SimulationSettings.model_validate(options.model_dump(exclude={"out", "resume"}))
+    given = options.model_dump(exclude={"out", "resume"}, exclude_unset=True)
+    settings = SimulationSettings.model_validate(given)
     simulate(settings, options.out, options.resume)
     print(outcome_table({options.defense: RunFolder(options.out)}))

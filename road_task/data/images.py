@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from road_task.data.cache import KEY_BYTES, cached_rows
+from road_task.data.formats import FORMATS
 from road_task.data.sources import Source
 from road_task.errors import TaskError
 
 MAX_PIXELS = 64_000_000
 DIGEST_BYTES = 8
 """A row of an image cache begins with its content hash."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 T = TypeVar("T")
 
@@ -27,11 +27,11 @@ def read_image(source: Source, name: str) -> Image.Image:
     """An image as upright, 8-bit RGB. Raises `TaskError` with the reason if it is unreadable."""
     try:
         with source.open(name) as file:
-            image: Image.Image = Image.open(io.BytesIO(file.read()), formats=_FORMATS)
+            image: Image.Image = Image.open(io.BytesIO(file.read()), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise TaskError(_TOO_LARGE)
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
             # Pillow's own conversion clips at 255, which would turn the image white.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         elif image.mode in ("I", "F"):
@@ -42,7 +42,7 @@ def read_image(source: Source, name: str) -> Image.Image:
     except Image.DecompressionBombError:
         raise TaskError(_TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise TaskError("not a JPEG, PNG, WebP, BMP or TIFF image") from None
+        raise TaskError("not a JPEG, a PNG or another image that Pillow reads") from None
     except Exception as error:  # Decoders and zipfile raise many types for damaged files.
         raise TaskError(getattr(error, "strerror", None) or str(error)) from error
 

@@ -12,12 +12,13 @@ from road_task.data.names import class_number
 from road_task.data.sources import Source
 from road_task.errors import TaskError
 
-UNSPLIT, TRAIN, VALIDATION, TEST = -1, 0, 1, 2
+UNSPLIT, TRAIN, VALIDATION, TEST, UNLABELLED = -1, 0, 1, 2, 3
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "vali", "valid", "validation", "vali_20k"), VALIDATION),
     **dict.fromkeys(("test", "testing", "test_50k"), TEST),
 }
+"""Names that mean a split even when they stand alone."""
 
 
 class NoImages(TaskError):
@@ -26,11 +27,6 @@ class NoImages(TaskError):
     def __init__(self, message: str, skipped: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.skipped = tuple(skipped)
-
-
-def split_of(parts: Sequence[str]) -> int:
-    """The split that the parts of a path name."""
-    return next((SPLIT_NAMES[key] for key in map(plain, parts) if key in SPLIT_NAMES), UNSPLIT)
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,9 @@ class Listing:
     minutes: np.ndarray
     """The minute of recording that an RSCD file name gives, or 0."""
     skipped: tuple[str, ...] = ()
+    """Each file that is left out, with the reason."""
+    unlisted: tuple[str, ...] = ()
+    """Images that lie beside those of a CSV file, and have no row in it."""
 
     @classmethod
     def of(
@@ -52,10 +51,13 @@ class Listing:
     ) -> "Listing":
         """Collect (file, label, split). Spellings of one label become one class."""
         names, labels, splits = [list(column) for column in zip(*files, strict=True)] or [[]] * 3
+        skipped = tuple(skipped)
         if not names:
+            example = f" Skipped files: {len(skipped)}, such as {skipped[0]}." if skipped else ""
             raise NoImages(
                 f"Found no labelled images in {source.root}. Put each class in its own folder, "
-                "keep RSCD's file names, or pass a CSV of files and labels."
+                f"keep RSCD's file names, or pass a CSV of files and labels.{example}",
+                skipped,
             )
         written = sorted(unicodedata.normalize("NFC", label) for label in set(labels))
         spellings = {plain(label): label for label in written}
@@ -68,7 +70,7 @@ class Listing:
             np.array([numbers[label] for label in labels], dtype=np.int64),
             np.array(splits, dtype=np.int8),
             np.array([rscd.minute_of(name) for name in names], dtype=np.uint64),
-            tuple(skipped),
+            skipped,
         )
 
     def __len__(self) -> int:

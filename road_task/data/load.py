@@ -1,5 +1,6 @@
 """From settings to labelled samples."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,17 +11,19 @@ import numpy as np
 from defend_common.spelling import plain
 from road_task.data import rscd, synthetic
 from road_task.data.cache import MISSING
-from road_task.data.images import cache_key, cached_images
+from road_task.data.checks import check_classes, check_every_class_in_every_split
+from road_task.data.images import cached_images
 from road_task.data.layout import find_images
 from road_task.data.listing import TEST, TRAIN, VALIDATION, Listing, NoImages, choose_classes
 from road_task.data.names import class_number
 from road_task.data.samples import DataSet, Labelled, Samples
 from road_task.data.settings import DataSettings
-from road_task.data.splitting import complete_splits, draw
+from road_task.data.splitting import complete_splits, draw, draw_by_content, leaks, name_identities
 from road_task.errors import TaskError
 
 __all__ = ["class_number", "list_labelled", "load", "load_labelled", "load_own"]
 
+log = logging.getLogger("defend")
 DECODE_ALL_UP_TO = 20_000
 """From more files than this, a subset is drawn by file name, so that the rest is never read."""
 
@@ -30,21 +33,23 @@ def load(settings: DataSettings, side: int, seed: int) -> DataSet:
     skipped: tuple[str, ...] = ()
     if settings.data is None:
         classes = choose_classes(synthetic.classes_of(settings.task), settings.classes)
-        _check_classes(classes)
+        check_classes(classes)
         pool, splits = synthetic.pool(settings, classes, side)
         chosen = draw(classes, pool.labels, splits, pool.digests, settings, seed)
         parts = [pool.take(positions) for positions in chosen]
     else:
-        listing = find_images(settings.data).select(settings.task, settings.classes)
+        listing = find_images(settings.data, settings.expected_classes)
+        listing = listing.select(settings.task, settings.classes)
+        _warn_of_unlisted(listing)
         listing.check_splits()
         classes = listing.classes
-        _check_classes(classes)
+        check_classes(classes)
         by_name = len(listing) > DECODE_ALL_UP_TO and (settings.train_size or settings.test_size)
         parts, skipped = (_draw_by_name if by_name else _draw_by_content)(
             listing, settings, side, seed
         )
     train, validation, test = map(_in_content_order, parts)
-    _check_splits(classes, train, validation, test, skipped)
+    check_every_class_in_every_split(classes, [part.labels for part in parts], skipped)
     data = DataSet(classes, train, validation, test, None, None, settings.data is None, skipped)
     if settings.task is None:
         return data
@@ -66,7 +71,7 @@ def load_labelled(
     which is implied where `classes` all belong to one task.
     """
     if classes is None:
-        listing = find_images(path).select(task)
+        listing = find_images(path, rscd.TASKS[task].classes if task else ()).select(task)
     else:
         listing, unknown = list_labelled(path, classes, task)
         try:
@@ -76,6 +81,7 @@ def load_labelled(
             raise TaskError(f"{path} has a class that the server does not know. {error}") from None
         if not len(listing):
             raise TaskError(f"{path} has no images of the classes {', '.join(classes)}.")
+    _warn_of_unlisted(listing)
     listing, samples = _decode(listing, side)
     return Labelled(listing.classes, _in_content_order(samples), listing.skipped)
 
@@ -99,7 +105,7 @@ def list_labelled(
     path: Path, classes: Sequence[str], task: str | None = None
 ) -> tuple[Listing, dict[str, int]]:
     """The files of `classes`, labelled by position there, and the count of each other class."""
-    listing, known = find_images(path), set(map(plain, classes))
+    listing, known = find_images(path, classes), set(map(plain, classes))
     if task is None:
         task = next((name for name, t in rscd.TASKS.items() if known <= set(t.classes)), None)
     targets = [
@@ -133,17 +139,14 @@ def _draw_by_content(
     listing: Listing, settings: DataSettings, side: int, seed: int
 ) -> tuple[list[Samples], tuple[str, ...]]:
     listing, samples = _decode(listing, side)
-    splits = complete_splits(listing, samples.digests, settings.validation_per_class, seed)
-    splits[_leaks(samples.digests, splits)] = -1
-    chosen = draw(listing.classes, samples.labels, splits, samples.digests, settings, seed)
+    chosen = draw_by_content(listing, samples.digests, settings, seed)
     return [samples.take(positions) for positions in chosen], listing.skipped
 
 
 def _draw_by_name(
     listing: Listing, settings: DataSettings, side: int, seed: int
 ) -> tuple[list[Samples], tuple[str, ...]]:
-    stems = (name.rpartition("/")[2].rpartition(".")[0].casefold() for name in listing.names)
-    identities = np.frombuffer(b"".join(cache_key(stem)[:8] for stem in stems), "<u8")
+    identities = name_identities(listing.names)
     splits = complete_splits(listing, identities, settings.validation_per_class, seed)
     while True:
         chosen = draw(listing.classes, listing.labels, splits, identities, settings, seed)
@@ -151,9 +154,7 @@ def _draw_by_name(
         readable, samples = _decode(listing.take(drawn), side)
         names = set(readable.names)
         kept = drawn[[name in names for name in listing.names[drawn]]]
-        unusable = np.union1d(
-            np.setdiff1d(drawn, kept), kept[_leaks(samples.digests, splits[kept])]
-        )
+        unusable = np.union1d(np.setdiff1d(drawn, kept), kept[leaks(samples.digests, splits[kept])])
         if not len(unusable):
             parts = [samples.take(splits[kept] == split) for split in (TRAIN, VALIDATION, TEST)]
             return parts, readable.skipped
@@ -162,40 +163,12 @@ def _draw_by_name(
         listing = replace(listing, skipped=readable.skipped)
 
 
-def _leaks(digests: np.ndarray, splits: np.ndarray) -> np.ndarray:
-    """Mark each copy of an image that a later split also holds."""
-    in_test = np.isin(digests, digests[splits == TEST])
-    in_validation = np.isin(digests, digests[splits == VALIDATION])
-    return (in_test & (splits != TEST)) | (in_validation & (splits == TRAIN))
-
-
 def _in_content_order(samples: Samples) -> Samples:
     if samples.names is not None:  # decides between copies of one image
         samples = samples.take(np.argsort(samples.names))
     return samples.take(np.lexsort((samples.labels, samples.digests)))
 
 
-def _check_classes(classes: Sequence[str]) -> None:
-    if len(classes) < 2:
-        raise TaskError(
-            f"Training needs at least two classes, but there is only {classes[0]!r}. "
-            "If a CSV file holds the labels, pass that file."
-        )
-
-
-def _check_splits(
-    classes: Sequence[str],
-    train: Samples,
-    validation: Samples,
-    test: Samples,
-    skipped: Sequence[str],
-) -> None:
-    for what, samples in ("training", train), ("validation", validation), ("test", test):
-        counts = np.bincount(samples.labels, minlength=len(classes))
-        if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
-            unread = f" Skipped files: {len(skipped)}, such as {skipped[0]}." if skipped else ""
-            raise TaskError(
-                f"There are no {what} images of {', '.join(absent)}. Each class needs its own "
-                "training, validation and test images; copies of one image, and frames of one "
-                f"minute, count as one. Add images, or choose classes with --classes.{unread}"
-            )
+def _warn_of_unlisted(listing: Listing) -> None:
+    if unlisted := listing.unlisted:
+        log.warning("%d images have no row in a CSV file, such as %r", len(unlisted), unlisted[0])

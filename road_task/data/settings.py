@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from road_task.data import rscd
 from road_task.settings import Names, Settings
 
 
@@ -23,3 +24,8 @@ class DataSettings(Settings):
     validation_per_class: int = Field(
         40, ge=1, description="The most validation images of a class that the server keeps."
     )
+
+    @property
+    def expected_classes(self) -> tuple[str, ...]:
+        """The classes that the data is known to have before it is read."""
+        return self.classes or (rscd.TASKS[self.task].classes if self.task else ())

@@ -4,10 +4,12 @@ Images are known here by a 64-bit identity, never by position, so the order in w
 system lists them has no effect.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from road_task.data.images import cache_key
 from road_task.data.listing import TEST, TRAIN, UNSPLIT, VALIDATION, Listing
 from road_task.data.settings import DataSettings
 from road_task.errors import TaskError
@@ -106,3 +108,25 @@ def draw(
         rank = np.arange(len(members)) - (np.cumsum(available) - available)[labels[members]]
         chosen.append(members[rank < quotas[labels[members]]])
     return chosen
+
+
+def draw_by_content(
+    listing: Listing, digests: np.ndarray, settings: DataSettings, seed: int
+) -> list[np.ndarray]:
+    """As `draw`, for files whose content is known, so that no image is in two splits."""
+    splits = complete_splits(listing, digests, settings.validation_per_class, seed)
+    splits[leaks(digests, splits)] = -1
+    return draw(listing.classes, listing.labels, splits, digests, settings, seed)
+
+
+def leaks(digests: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Mark each copy of an image that a later split also holds."""
+    in_test = np.isin(digests, digests[splits == TEST])
+    in_validation = np.isin(digests, digests[splits == VALIDATION])
+    return (in_test & (splits != TEST)) | (in_validation & (splits == TRAIN))
+
+
+def name_identities(names: Iterable[str]) -> np.ndarray:
+    """An identity for each file that has not been opened."""
+    stems = (os.path.splitext(name.rpartition("/")[2])[0].casefold() for name in names)
+    return np.frombuffer(b"".join(cache_key(stem)[:8] for stem in stems), "<u8")

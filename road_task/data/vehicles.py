@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from road_task.data.listing import TEST, VALIDATION, split_of
+from road_task.data.listing import TEST, VALIDATION
 from road_task.data.sources import is_clutter
+from road_task.data.split_names import split_in
 from road_task.errors import TaskError
 
 VEHICLES = "vehicles"
@@ -13,7 +14,7 @@ VEHICLES = "vehicles"
 def is_fleet(top_folders: Iterable[str]) -> bool:
     """Whether a data set with these folders at its top has this layout."""
     names = set(top_folders)
-    others = {split_of([name]) for name in names - {VEHICLES}}
+    others = {split_in(name)[0] for name in names - {VEHICLES}}
     return VEHICLES in names and bool(others) and others <= {VALIDATION, TEST}
 
 

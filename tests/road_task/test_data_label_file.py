@@ -48,6 +48,16 @@ def test_a_column_gives_the_split(read):
     assert listing.splits.tolist() == [TRAIN, VALIDATION, TEST]
 
 
+def test_a_column_of_splits_is_known_by_its_values(read):
+    listing = read("class id,filepaths,labels,data set\n0,a,x,train\n1,007,y,valid\n")
+    assert (listing.classes, listing.splits.tolist()) == (("x", "y"), [TRAIN, VALIDATION])
+
+
+def test_a_missing_value_is_no_class_and_images_without_a_row_are_named(read):
+    listing = read("id,label\na,dry\n007,NaN\n")
+    assert (listing.classes, listing.unlisted) == (("dry",), ("img/b é.png",))
+
+
 def test_the_columns_of_streetsurfacevis(read):
     listing = read("mapillary_image_id,surface_type,train\n007,sett,True\na,asphalt,False\n")
     assert (listing.labels.tolist(), listing.splits.tolist()) == ([1, 0], [TRAIN, TEST])
@@ -65,6 +75,11 @@ def test_rows_without_an_image_or_a_label_are_named(read):
     [
         ("", "needs a header"),
         ("file,colour\na,red\n", "needs a header"),
+        ("file,split\nimg/a.png,train\nimg/007.png,test\n", "needs a header"),
+        ("photo,weather\nimg/a.png,sun\nimg/007.png,rain\n", "needs a header"),
+        ("img/a.png,train\nimg/007.png,test\n", "which name splits"),
+        ("file,width,height\na,16,24\n", "needs a header"),
+        ("file,dry,wet\na,1,1\n", "line 2: the image has the classes 'dry' and 'wet'"),
         ("file,label,class\na,x,y\n", "'label' and 'class' could both"),
         (CLEAN + "c.png,dry\n", "line 4: 'c.png' could be x/c.png or y/c.png"),
         (CLEAN + "a,wet road\n", "line 4: img/a.png is listed earlier"),
