@@ -27,6 +27,8 @@ COMMANDS = {
     "report": "write one HTML page for a run, a comparison or a sweep",
     "export": "write a run's model as ONNX or safetensors",
     "predict": "classify images with an exported model",
+    "evaluate": "measure models on labelled images, and compare them",
+    "labels": "list the images whose labels a model doubts",
     "data": "inspect a folder, archive or CSV of images",
 }
 LONG_RUNNING = ("simulate", "sweep", "testbed", "server", "vehicle")

@@ -1,19 +1,23 @@
 """Several runs side by side: grouped by the settings that differ, with means over seeds."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
 
-from defend_report.history import METRICS, Figures, History
-from defend_report.words import count, listing, percent
+from defend_common.setting_names import option_of
+from defend_report.assessment import has_collapsed
+from defend_report.history import METRICS, History, Rates
 from road_task.data.settings import DataSettings
 from server.settings import MAY_CHANGE
 
 # Figures of runs that differ in these cannot be compared, so they get tables of their own.
-_CASE = frozenset({*DataSettings.model_fields, "flip", "model", "weights", "train", "image_size"})
-_IGNORED = MAY_CHANGE - {"rounds"} | {"seed"}
+_CASE = frozenset(
+    {*DataSettings.model_fields, "flip", "model", "weights", "train", "image_size"}
+    | {"partition", "night", "blur", "measured on"}
+)
+_IGNORED = MAY_CHANGE - {"rounds"} | {"seed", "calibrate"}
 Values = tuple[tuple[str, str], ...]
 
 
@@ -23,17 +27,40 @@ class Result:
 
     name: str
     settings: dict[str, str]
-    figures: Figures
-    """GAcc, SRec, ASR, and the counts of excluded vehicles."""
+    seed: int
+    data_sha256: str | None
+    model_sha256: str | None
+    figures: Rates
+    """GAcc, SRec, ASR, the mean and the lowest recall, and the counts of excluded vehicles."""
     curves: dict[str, list[float | None]]
+    source_images: int
+    """The images that ASR is measured on."""
+    collapsed: bool
 
     @classmethod
     def of(cls, name: str, run: History) -> "Result":
         settings = {key: shown(value) for key, value in run.settings.items() if key not in _IGNORED}
-        if run.folder.run["synthetic"]:
+        if run.synthetic:
             settings["data"] = "synthetic"
+        # Calibration belongs to the defence. It is named where it is not that defence's default.
+        calibrated = run.settings.get("calibrate")
+        if calibrated is not None and calibrated != (run.defence == "defend"):
+            settings["defense"] += " calibrated" if calibrated else " uncalibrated"
+        images = run.confusion.sum(axis=1)
+        recalls = run.shares.diagonal()[images > 0]
+        rounds = [run.rates(run.figures(record)) for record in run.records]
         figures = {**run.latest, **(run.score or {}), "excluded": len(run.excluded)}
-        return cls(name, settings | {"measured on": run.split}, figures, run.curves())
+        return cls(
+            name,
+            settings | {"measured on": run.split},
+            run.settings.get("seed", 0),
+            run.folder.run.get("data_sha256"),
+            run.model_sha256,
+            figures | {"balanced": float(recalls.mean()), "lowest": float(recalls.min())},
+            {key: [rates[key] for rates in rounds] for key in METRICS},
+            int(sum(images[source] for source in {source for source, _ in run.pairs})),
+            has_collapsed(run),
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +75,16 @@ class Group:
     @property
     def label(self) -> str:
         return describe(self.values) or self.setting("defense")
+
+    @property
+    def clean(self) -> bool:
+        """Whether it is known that nobody attacked."""
+        return self.mean("attackers") == 0
+
+    @property
+    def collapsed(self) -> int:
+        """How many of its models have collapsed."""
+        return sum(result.collapsed for result in self.results)
 
     def without(self, name: str) -> Values:
         return tuple(item for item in self.values if item[0] != name)
@@ -81,19 +118,39 @@ def shown(value: Any) -> str:
 
 def describe(values: Values) -> str:
     return ", ".join(
-        value if name == "defense" else f"{name.replace('_', '-')} {value}"
+        value if name == "defense" else f"{option_of(name)} {value}"
         for name, value in values
         if value
     )
 
 
+def without_copies(results: Iterable[Result]) -> tuple[list[Result], dict[str, str]]:
+    """The distinct runs, and the original of each copy.
+
+    A run with the settings and seed of another but a different model is no copy, and no further
+    seed either. It gets a row of its own.
+    """
+    distinct, copies = [], {}
+    alike: dict[object, dict[str | None, str]] = defaultdict(dict)
+    for result in sorted(results, key=lambda result: (len(result.name), result.name)):
+        models = alike[frozenset(result.settings.items()), result.seed]
+        if result.model_sha256 in models:
+            copies[result.name] = models[result.model_sha256]
+            continue
+        models[result.model_sha256] = result.name
+        repeat = {"repeat": str(len(models))} if len(models) > 1 else {}
+        distinct.append(replace(result, settings=result.settings | repeat))
+    return distinct, copies
+
+
 def group(results: Sequence[Result]) -> dict[Values, list[Group]]:
-    """The groups of each case."""
+    """The groups of each case, those without attackers last."""
     cases = {}
-    names = [name for name in _differing(results) if name in _CASE or name == "measured on"]
+    names = [name for name in _differing(results) if name in _CASE]
     for case, members in _split(results, names).items():
         by_values = _split(members, _differing(members))
-        cases[case] = [Group(case, values, same) for values, same in by_values.items()]
+        groups = [Group(case, values, same) for values, same in by_values.items()]
+        cases[case] = sorted(groups, key=lambda each: each.clean)
     return cases
 
 
@@ -119,64 +176,3 @@ def _order(name: str, value: str) -> tuple[float, str]:
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
-
-
-def conclusions(groups: Sequence[Group]) -> list[str]:
-    """A headline, and the sentences under it."""
-    if not groups:
-        return ["No run has finished yet."]
-    accuracies = [value for each in groups for value in each.samples("gacc")]
-    overall = f"GAcc ranges from {percent(min(accuracies))} to {percent(max(accuracies))}."
-    sentences = _ranking(groups) or [f"Over {count(len(accuracies), 'run')}, {overall}"]
-    free = [g for g in groups if g.mean("attackers") == 0 and g.setting("defense") == "fedavg"]
-    if len({each.case for each in groups}) == 1 and len(free) == 1 and free[0].samples("asr"):
-        sentences.append(
-            f"With no attacker and no defence, ASR is {percent(free[0].mean('asr'))} and GAcc "
-            f"{percent(free[0].mean('gacc'))}."
-        )
-    wronged: dict[str, list[float]] = defaultdict(list)
-    for each in groups:
-        wronged[each.setting("defense")] += each.samples("honest_excluded")
-    if harm := [f"{fmean(n):.1f} with {name}" for name, n in wronged.items() if any(n)]:
-        sentences.append(f"Honest vehicles excluded in a run, on average: {listing(harm)}.")
-    elif any(wronged.values()):
-        sentences.append("No run excluded an honest vehicle.")
-    if any(each.setting("data") == "synthetic" for each in groups):
-        some = any(each.setting("data") != "synthetic" for each in groups)
-        sentences.append(f"The images{' of some runs' * some} are synthetic.")
-    return sentences
-
-
-def _ranking(groups: Sequence[Group]) -> list[str]:
-    """Rank defences by ASR, over attacks that each of them faced."""
-    attacks: dict[Values, dict[str, Group]] = defaultdict(dict)
-    for each in groups:
-        if each.mean("attackers") and each.samples("asr"):
-            attacks[each.case + each.without("defense")][each.setting("defense")] = each
-    fields = Counter(frozenset(faced) - {"oracle"} for faced in attacks.values())
-    field = max(fields, key=lambda names: (len(names), fields[names]), default=frozenset())
-    if len(field) < 2:
-        return []
-    shared = [faced for faced in attacks.values() if field <= faced.keys()]
-
-    def mean(name: str, key: str) -> float:
-        return fmean(faced[name].mean(key) or 0 for faced in shared)
-
-    best, *others = sorted(field, key=lambda name: (mean(name, "asr"), name))
-    rival = "fedavg" if "fedavg" in others else others[-1]
-    sentences = [
-        f"The attack's success rate is {percent(mean(best, 'asr'))} with {best}, and "
-        f"{percent(mean(rival, 'asr'))} with {rival}.",
-        f"GAcc under attack is {percent(mean(best, 'gacc'))} with {best}, and "
-        f"{percent(mean(rival, 'gacc'))} with {rival}.",
-    ]
-    if len(others) > 1:
-        ranked = [f"{name} {percent(mean(name, 'asr'))}" for name in (best, *others)]
-        sentences.append(f"From the lowest ASR to the highest: {', '.join(ranked)}.")
-    if all("oracle" in faced for faced in shared):
-        sentences.append(
-            f"The oracle, which is told who attacks, has ASR {percent(mean('oracle', 'asr'))}."
-        )
-    if len(shared) > 1:
-        sentences.append(f"These are means over the {len(shared)} settings that each one faced.")
-    return sentences

@@ -7,13 +7,16 @@ import os
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 
-from defend_report import comparison, words
+from defend_common.errors import input_problem
+from defend_common.setting_names import option_of
+from defend_report import assessment, comparison, ranking, words
+from defend_report.evidence import glossary
 from defend_report.history import METRICS, History
+from defend_report.links import Links
 from defend_report.payload import case_payload, pack, run_payload
 from server.files import write_bytes
 from server.store import StoreError
@@ -21,24 +24,35 @@ from server.store import StoreError
 DETAILED_UP_TO = 8
 """A page for more runs than this has only their comparison."""
 MATRIX_CLASSES = 32
-_SCRIPTS = ("charts.js", "rounds.js", "vehicles.js", "comparison.js", "page.js")
+_SCRIPTS = ("charts.js", "pager.js", "rounds.js", "vehicles.js", "comparison.js", "page.js")
 
 
-def write_report(paths: Sequence[Path], to: Path) -> None:
-    """Write the page for the runs at or under `paths`."""
+def write_report(paths: Sequence[Path], to: Path) -> dict[str, str]:
+    """Write the page for the runs at or under `paths`.
+
+    Returns what is wrong with each damaged run, which the page names and leaves out.
+    """
     runs = find_runs(paths)
-    detailed, results, unfinished = {}, [], {}
+    detailed, finished, unfinished, damaged = {}, [], [], {}
     for name, path in runs.items():
-        run = History(path)
+        try:
+            run = History(path)
+        except (StoreError, OSError) as error:
+            damaged[name] = input_problem(error) or str(error)
+            continue
         if len(runs) <= DETAILED_UP_TO:
             detailed[name] = run
         if run.summary:
-            results.append(comparison.Result.of(name, run))
+            finished.append(comparison.Result.of(name, run))
         else:
-            unfinished[name] = run.state
+            unfinished.append(name)
+    if len(damaged) == len(runs):
+        raise StoreError(next(iter(damaged.values())))
+    results, copies = comparison.without_copies(finished)
     cases = comparison.group(results) if len(runs) > 1 else {}
+    links = {name: Links(run, name if len(runs) > 1 else None) for name, run in detailed.items()}
     payload = {
-        "runs": list(map(run_payload, detailed.values())),
+        "runs": [run_payload(run, links[name]) for name, run in detailed.items()],
         "cases": list(map(case_payload, cases.values())),
     }
     script, style = "\n".join(map(_asset, _SCRIPTS)), _asset("report.css")
@@ -46,10 +60,13 @@ def write_report(paths: Sequence[Path], to: Path) -> None:
         title=words.listing([path.resolve().name for path in paths], 4),
         total=len(runs),
         runs=detailed,
+        links=links,
         unfinished=unfinished,
+        damaged=damaged,
+        copies=copies,
         cases=cases,
         case_names=_case_names(paths, runs),
-        conclusions=comparison.conclusions([g for groups in cases.values() for g in groups]),
+        conclusions=ranking.conclusions([g for groups in cases.values() for g in groups]),
         payload=pack(payload),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -57,6 +74,7 @@ def write_report(paths: Sequence[Path], to: Path) -> None:
     )
     to.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(to, page.encode(errors="backslashreplace"))
+    return damaged
 
 
 def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
@@ -82,20 +100,11 @@ def _case_names(paths: Sequence[Path], runs: dict[str, Path]) -> dict[str, str]:
     return {name: by_folder.get(path.name, "") for name, path in runs.items()}
 
 
-def _confusion(run: History) -> dict[str, Any]:
-    """The newest confusion matrix. Of many classes, it keeps the measured and the weakest."""
-    counts = np.array(run.records[-1][run.split]["confusion"])
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+def _matrix_classes(run: History) -> list[int]:
+    """The classes in the confusion matrix. Of many, these are the measured and the weakest."""
     measured = [number for pair in run.pairs for number in pair]
-    ranked = dict.fromkeys([*measured, *np.argsort(shares.diagonal(), kind="stable").tolist()])
-    wrong = np.where(np.eye(len(shares), dtype=bool), 0, shares)
-    worst = (divmod(at, len(wrong)) for at in np.argsort(-wrong, None, kind="stable")[:5].tolist())
-    return {
-        "counts": counts,
-        "shares": shares,
-        "shown": sorted(list(ranked)[:MATRIX_CLASSES]),
-        "mistakes": [pair for pair in worst if wrong[pair]],
-    }
+    ranked = dict.fromkeys([*measured, *np.argsort(run.shares.diagonal(), kind="stable").tolist()])
+    return sorted(list(ranked)[:MATRIX_CLASSES])
 
 
 def _template() -> jinja2.Template:
@@ -108,10 +117,17 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "percent": words.percent,
+        "option": option_of,
         "shown": comparison.shown,
         "describe": comparison.describe,
     }
-    environment.globals |= {"words": words, "metrics": METRICS, "confusion": _confusion}
+    environment.globals |= {
+        "words": words,
+        "assessment": assessment,
+        "metrics": METRICS,
+        "glossary": glossary,
+        "matrix_classes": _matrix_classes,
+    }
     return environment.get_template("page.html")
 
 

@@ -1,6 +1,7 @@
 """`defend demo`"""
 
 import argparse
+import logging
 import time
 from pathlib import Path
 
@@ -12,11 +13,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from defend_common.progress import progress_bar
     from defend_report.page import write_report
-    from testbed.demo import demo
+    from testbed.demo import RUNS, demo
 
     out = args.out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
-    runs = {folder.path.name: folder for folder in demo(out)}
+    runs, rounds_log = {}, logging.getLogger("defend.rounds")
+    rounds_log.disabled = True  # the entries of three runs would bury the result
+    try:
+        with progress_bar("Demo", len(RUNS), "run") as advance:
+            for folder in demo(out):
+                runs[folder.path.name] = folder
+                advance(1)
+    finally:
+        rounds_log.disabled = False
     print("Synthetic road patches. Attackers relabel water as dry.\n")
     print(outcome_table(runs))
     write_report([out], page := out / "report.html")

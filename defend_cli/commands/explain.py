@@ -5,13 +5,13 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from defend_cli.text import paragraph, table
 from defend_common.errors import InputError
 
 if TYPE_CHECKING:
-    from defend_report.history import Vehicle
+    from defend_report.vehicles import Turn, Vehicle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +32,10 @@ def run(args: argparse.Namespace) -> None:
             "excluded": vehicle.excluded,
             "rating": vehicle.rating,
             "role": vehicle.role,
+            "often_dropped": vehicle.often_dropped,
+            "version": vehicle.version,
             "explanation": vehicle_story(vehicle),
-            "turns": [turn | {"evidence": _finite(turn["evidence"])} for turn in vehicle.turns],
+            "turns": [vars(turn) | {"evidence": _finite(turn.evidence)} for turn in vehicle.turns],
         }
         print(json.dumps(facts, indent=2))
         return
@@ -62,9 +64,10 @@ def _finite(evidence: Mapping[str, float]) -> dict[str, float | None]:
     return {name: value if math.isfinite(value) else None for name, value in evidence.items()}
 
 
-def _row(turn: Mapping[str, Any]) -> list[object]:
+def _row(turn: "Turn") -> list[object]:
     # x and y only place the update in the report's plot.
-    figures = [f"{k} {v:.4g}" for k, v in turn["evidence"].items() if k not in ("x", "y")]
-    rating = "-" if turn["rating"] is None else f"{turn['rating']:.2f}"
+    figures = [f"{k} {v:.4g}" for k, v in turn.evidence.items() if k not in ("x", "y")]
+    rating = "-" if turn.rating is None else f"{turn.rating:.2f}"
     evidence = f" [{', '.join(figures)}]" if figures else ""
-    return [turn["round"], turn["status"], rating, turn["reason"] + evidence]
+    undone = ", rolled back" if turn.rolled_back and turn.status == "accepted" else ""
+    return [turn.round, turn.status + undone, rating, turn.reason + evidence]

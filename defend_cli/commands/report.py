@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from defend_common.errors import InputError
+from defend_common.logs import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,5 +25,6 @@ def run(args: argparse.Namespace) -> None:
     to = args.to or (args.folders[0] if len(args.folders) == 1 else Path()) / "report.html"
     if to.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{to} must end in .html")
-    write_report(args.folders, to)
+    for name, problem in write_report(args.folders, to).items():
+        log.warning("Left out %s: %s", name, problem)
     print(to.resolve())

@@ -40,6 +40,26 @@ const legend = (items) =>
 
 const figure = (title, ...content) => html("figure", {}, html("figcaption", {}, title), content);
 
+const badge = (kind) => html("span", { class: `badge ${kind}` }, STATUSES[kind] ?? kind);
+
+const factList = (facts) => html("p", { class: "facts" }, facts.map(([name, value]) =>
+  html("span", {}, `${name.replaceAll("_", " ")} `, html("b", {}, String(value)))));
+
+/** Each of `rows` holds the content of its cells. */
+const table = (kind, head, rows) => html("div", { class: "scroll" }, html("table", { class: kind },
+  html("thead", {}, html("tr", {}, head.map((text) => html("th", { scope: "col" }, text)))),
+  html("tbody", {}, rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell)))))));
+
+/** A verdict in a chart. Its shape tells it apart without colour, as in the legends. */
+function mark(status, x, y, r, title) {
+  const d = {
+    struck: `M${x} ${y - 1.4 * r}l${1.4 * r} ${1.4 * r}l${-1.4 * r} ${1.4 * r}l${-1.4 * r} ${-1.4 * r}z`,
+    excluded: `M${x - r} ${y - r}h${2 * r}v${2 * r}h${-2 * r}z`,
+  }[status];
+  return svg(d ? "path" : "circle", { class: `dot ${status}`, ...(d ? { d } : { cx: x, cy: y, r }) },
+    svg("title", {}, title));
+}
+
 function ticks([low, high], wanted, least) {
   const rough = Math.max((high - low) / wanted, least);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -83,8 +103,8 @@ function lineChart(title, lines, { marks = [], xName = "Round", xText = String, 
     title, width: 340, height: 210, x: [first, Math.max(last, first + xLeast)], y,
     xText, xLeast, yText: wholePercent,
   });
-  for (const mark of marks) {
-    chart.append(svg("path", { class: "rollback", d: `M${toX(mark)} ${top}V${bottom}` }));
+  for (const x of marks) {
+    chart.append(svg("path", { class: "rollback", d: `M${toX(x)} ${top}V${bottom}` }));
   }
   for (const { kind, points: own } of lines.toReversed()) {
     const places = own.filter(([, y]) => y != null).map(([x, y]) => [toX(x), toY(y)]);
@@ -94,25 +114,35 @@ function lineChart(title, lines, { marks = [], xName = "Round", xText = String, 
     }
   }
   const cursor = svg("line", { class: "cursor", y1: top, y2: bottom });
-  const tip = html("div", { class: "tip" });
+  const tip = html("div", { class: "tip", role: "status" });
   chart.append(cursor);
-  chart.addEventListener("pointermove", (event) => {
-    const wanted = fromPointer(event);
-    const [x] = points.reduce((a, b) => (Math.abs(b[0] - wanted) < Math.abs(a[0] - wanted) ? b : a));
+  const places = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
+  let x = last;
+  const pointAt = (wanted) => {
+    x = places.reduce((a, b) => (Math.abs(b - wanted) < Math.abs(a - wanted) ? b : a));
     fill(cursor, { x1: toX(x), x2: toX(x) }, []);
     tip.classList.toggle("left", x > (first + last) / 2);
     tip.replaceChildren(
       html("b", {}, `${xName} ${xText(x)}${marks.includes(x) ? ", rolled back" : ""}`),
       legend(lines.map((line) =>
         [line.kind, `${percent(line.points.find(([at]) => at === x)?.[1])} ${line.label}`])));
-  });
+  };
+  fill(chart, {
+    tabindex: 0,
+    onpointermove: (event) => pointAt(fromPointer(event)),
+    onfocus: () => pointAt(x),
+    onkeydown: (event) => {
+      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      if (step) pointAt(places[places.indexOf(x) + step] ?? x);
+    },
+  }, []);
   return figure(title, chart, tip);
 }
 
-/** GAcc, SRec and ASR side by side. `series` are {label, kind, points(metric)}. */
-function metricCharts(series, options = {}) {
-  const charts = Object.entries(METRICS).map(([key, name]) => lineChart(
-    `${name} by ${(options.xName ?? "round").toLowerCase()}`,
+/** A chart for each of `metrics`, side by side. `series` are {label, kind, points(metric)}. */
+function metricCharts(series, { metrics = METRICS, ...options } = {}) {
+  const charts = Object.entries(metrics).map(([key, name]) => lineChart(
+    options.xName ? `${name} by ${options.xName.toLowerCase()}` : name,
     series.map((each) => ({ ...each, points: each.points(key) })), options));
   const keys = series.map(({ kind, label }) => [kind, label]);
   if (options.marks?.length) keys.push(["rollback", "rolled back"]);

@@ -1,24 +1,32 @@
 // A run's rounds: curves, verdicts, and the analysis of a chosen one.
 
-function drawRounds(root, run, showVehicle) {
+const WORST_FIRST = ["excluded", "struck", "dropped", "invalid", "missing", "empty", "accepted"];
+
+function drawRounds(root, run) {
   const marks = run.rounds.flatMap((round, at) => (round.rolledBack ? [at + 1] : []));
   part(root, "curves").append(...metricCharts(
     Object.entries(run.curves).map(([split, curves], at) => (
       { label: `${split} images`, kind: at ? "faint" : "series0", points: byRound(curves) })),
-    { marks }));
+    { marks, metrics: run.metrics }));
 
   const members = run.rounds.map(() => []);
   for (const vehicle of run.vehicles) {
     for (const turn of vehicle.turns) members[turn.round - 1].push({ vehicle, turn });
   }
   const slider = root.querySelector(".slider input");
+  const showVerdicts = pagedList(part(root, "round-verdicts"), (shown) => table(
+    "turns", ["Vehicle", "Verdict", "Rating", "Reason and evidence"],
+    shown.map(({ vehicle, turn }) => (
+      [[recordLink(vehicle), roleNote(vehicle)], ...verdictCells(run, turn)]))));
   const choose = (number) => {
     slider.value = root.querySelector(".slider output").value = number;
     const round = run.rounds[number - 1];
+    showVerdicts(members[number - 1].toSorted((a, b) => (
+      WORST_FIRST.indexOf(a.turn.status) - WORST_FIRST.indexOf(b.turn.status))));
     part(root, "round").replaceChildren(
       html("p", {}, roundStory(run, round)),
       html("div", { class: "halves" },
-        magnitudeChart(run, round), clusterChart(members[number - 1], showVehicle)),
+        magnitudeChart(run, round), clusterChart(members[number - 1])),
       factList(scalars(round.analysis)),
       ...(round.analysis.attacked ?? []).map(({ pair: [source, target], ...finding }) => factList([
         [finding.certain === false ? "attack probable:" : "attack found:", `${run.classes[source]} as ${run.classes[target]}`],
@@ -41,9 +49,6 @@ const tally = (verdicts) => Object.entries(STATUSES)
 
 const scalars = (values) => Object.entries(values).filter(([, value]) => typeof value !== "object");
 
-const factList = (facts) => html("p", { class: "facts" }, facts.map(([name, value]) =>
-  html("span", {}, `${name.replaceAll("_", " ")} `, html("b", {}, String(value)))));
-
 function roundStory(run, round) {
   const pairs = round.pairs.map(([s, t]) => `${run.classes[s]} labelled as ${run.classes[t]}`);
   const repaired = round.analysis.repaired ?? [];
@@ -51,7 +56,7 @@ function roundStory(run, round) {
   return [
     `Updates: ${tally(round.verdicts)}.`,
     pairs.length ? `Suspected: ${pairs.join("; ")}.` : "No pair was suspected.",
-    round.rolledBack ? "The new model did worse on the validation images, and was rolled back." : "",
+    round.rolledBack ? "The new model did worse on the validation images, and was rolled back, so none of these updates got in." : "",
     repaired.length ? `Earlier updates of ${listing(repaired)} were taken out of the model.` : "",
   ].join(" ");
 }
@@ -64,12 +69,11 @@ function verdictChart(rounds, choose) {
     x: [0.5, rounds.length + 0.5], y: [0, Math.max(1, extent(sizes)[1])],
   });
   // What went wrong stands on the axis, where heights are easy to compare.
-  const order = ["excluded", "struck", "dropped", "invalid", "missing", "empty", "accepted"];
   rounds.forEach(({ verdicts }, at) => {
     let below = 0;
     chart.append(svg("g", { class: "pick", onclick: () => choose(at + 1) },
       svg("title", {}, `Round ${at + 1}: ${tally(verdicts)}`),
-      order.filter((status) => verdicts[status]).map((status) => {
+      WORST_FIRST.filter((status) => verdicts[status]).map((status) => {
         const [from, to] = [toY(below), toY((below += verdicts[status]))];
         const [x, width] = [toX(at + 0.58), toX(0.84) - toX(0)];
         return svg("rect", { class: `bar ${status}`, x, width, y: to, height: from - to });
@@ -82,7 +86,7 @@ function verdictChart(rounds, choose) {
 function magnitudeChart(run, round) {
   const title = "How much each output neuron changed";
   const sizes = round.analysis.magnitudes;
-  if (!sizes) return figure(title, html("p", { class: "empty" }, "Not measured in this round."));
+  if (!sizes) return null;
   const roles = new Map(round.pairs.flatMap(([s, t]) => [[s, "source"], [t, "target"]]));
   const largest = extent(sizes.filter(Number.isFinite))[1] || 1;
   const shown = sizes.map((size, at) => ({ size, at }))
@@ -91,19 +95,19 @@ function magnitudeChart(run, round) {
   return figure(title,
     html("div", { class: "bars" }, shown.map(({ size, at }) => [
       html("span", {}, run.classes[at], roles.has(at) && html("small", {}, ` ${roles.get(at)}`)),
-      html("i", { class: roles.has(at) ? "struck" : "faint", style: `--share: ${size / largest}` }),
+      html("i", { class: roles.has(at) ? "series1" : "faint", style: `--share: ${size / largest}` }),
       html("small", {}, String(size)),
     ])),
-    legend([["struck", "suspected pair"], ["faint", "other classes"]].slice(0, 1 + (sizes.length > roles.size))),
+    legend([["series1", "suspected pair"], ["faint", "other classes"]].slice(0, 1 + (sizes.length > roles.size))),
     html("p", { class: "note" },
       "Relabelling pulls the neurons of its two classes in opposite directions.",
       sizes.length > shown.length && ` Showing ${shown.length} of ${sizes.length}.`));
 }
 
-function clusterChart(members, showVehicle) {
+function clusterChart(members) {
   const title = "The updates, as the defence saw them";
   const placed = members.filter(({ turn: { evidence } }) => [evidence.x, evidence.y].every(Number.isFinite));
-  if (!placed.length) return figure(title, html("p", { class: "empty" }, "Not clustered in this round."));
+  if (!placed.length) return null;
   const padded = (key) => {
     const [low, high] = extent(placed.map(({ turn }) => turn.evidence[key]));
     const margin = (high - low) * 0.08 || 1;
@@ -115,15 +119,13 @@ function clusterChart(members, showVehicle) {
   const r = placed.length > 200 ? 2.5 : 5.5;
   for (const { vehicle, turn } of placed) {
     const [cx, cy] = [toX(turn.evidence.x), toY(turn.evidence.y)];
-    const [tag, shape] = vehicle.role === "attacker"
-      ? ["path", { d: `M${cx} ${cy - 1.4 * r}l${1.25 * r} ${2.2 * r}h${-2.5 * r}z` }]
-      : ["circle", { cx, cy, r }];
-    chart.append(svg(tag,
-      { ...shape, class: `dot pick ${turn.status}`, onclick: () => showVehicle(vehicle) },
-      svg("title", {}, `${vehicle.name}, ${STATUSES[turn.status]}: ${turn.reason}`)));
+    // The table under the chart has the same links, for the keyboard.
+    chart.append(svg("a", { href: vehicle.link, tabindex: -1 },
+      vehicle.role === "attacker" && svg("circle", { class: "ring", cx, cy, r: 2 * r }),
+      mark(turn.status, cx, cy, r, `${vehicle.name}, ${STATUSES[turn.status]}: ${turn.reason}`)));
   }
   const keys = Object.entries(STATUSES).filter(([s]) => placed.some(({ turn }) => turn.status === s));
-  if (placed.some(({ vehicle }) => vehicle.role === "attacker")) keys.push(["triangle", "true attacker"]);
+  if (placed.some(({ vehicle }) => vehicle.role === "attacker")) keys.push(["ring", "true attacker"]);
   return figure(title, chart, legend(keys),
     html("p", { class: "note" }, "Each mark is one vehicle's update. Click it for the vehicle's record."));
 }

@@ -48,19 +48,20 @@ def test_a_simulated_run_shows_what_its_folder_holds(show, tmp_path):
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     page = show(tmp_path / "run")
     rates = [f"{summary[key]:.1%}" for key in ("gacc", "srec", "asr")]
-    assert texts(page, ".tiles dt + dd") == [*rates, str(len(summary["excluded"]))]
+    assert texts(page, ".tiles dt + dd")[:2] == [rates[0], rates[2]]
+    assert f"{rates[1]} right" in page.inner_text(".tiles .pair")
+    assert texts(page, "[data-part=excluded] a") == summary["excluded"]
     assert "The images are synthetic." in page.inner_text("header")
     page.fill(".slider input", "1")
     assert page.locator("[data-part=round] .dot").count() == 8
-    assert page.locator("[data-part=round] path.dot").count() == summary["attackers"]
-    assert page.locator(".bars i.struck").count() == 2
+    assert page.locator("[data-part=round] circle.ring").count() == summary["attackers"]
+    assert page.locator(".bars i.series1").count() == 2
 
 
 def test_a_deployment_shows_rounds_and_evidence_without_a_truth(show, write_run, tmp_path):
     page = show(write_run(tmp_path / "run", ROUNDS))
-    assert page.inner_text("h1") == "The defence excluded 1 of 3 vehicles."
-    assert texts(page, ".tiles dt + dd") == ["93.3%", "80.0%", "20.0%", "1"]
-    assert "became conclusive in round 2." in page.inner_text("header")
+    assert texts(page, "[data-part=excluded]") == ["1 of 3 vehicles. b"]
+    assert texts(page, ".tiles dt + dd") == ["93.3%", "20.0%"]
     assert texts(page, ".confusion .pair") == ["20"]
     assert page.locator("path.rollback").count() == 3
     assert "Suspected: water labelled as dry. The new" in page.inner_text("[data-part=round]")
@@ -72,14 +73,21 @@ def test_a_deployment_shows_rounds_and_evidence_without_a_truth(show, write_run,
     page.locator(".charts svg").nth(2).hover()
     assert texts(page, ".tip:visible") == ["Round 2, rolled back 20.0% validation images"]
 
-    page.click("[data-part=round] .dot.excluded")
-    page.wait_for_selector(".turns")
-    assert texts(page, ".vehicle[open] tr")[1:] == [
-        "1 struck 0.60 struck over dry pull 1.25 odds inf",
-        "2 excluded 0.00 excluded over dry pull 1.25 odds inf",
+    assert texts(page, "[data-part=round-verdicts] tbody tr") == [
+        "b excluded 0.00 excluded over dry pull 1.25 odds inf",
+        "a struck 0.60 struck over dry pull 1.25 odds inf",
+        "c accepted rolled back 0.85 accepted over dry pull 1.25 odds inf",
     ]
+
+    page.click("[data-part=round] .dot.excluded")
+    page.wait_for_selector(".record:visible")
+    assert texts(page, ".record tbody tr") == [
+        "1 2001-09-09 01:46:40 struck 0.60 struck over dry pull 1.25 odds inf",
+        "2 2001-09-09 01:46:40 excluded 0.00 excluded over dry pull 1.25 odds inf",
+    ]
+    page.get_by_text("Back to the report").click()
     page.select_option("select", "Struck, not excluded")
-    assert texts(page, ".name") == ["a"]
+    assert texts(page, ".vehicles .name") == ["a"]
     page.locator("[data-part=verdicts] g").nth(2).click()
     assert "Updates: 2 accepted. No pair was suspected." in page.inner_text("[data-part=round]")
 
@@ -91,9 +99,10 @@ def test_names_stay_text(show, write_run, tmp_path):
     page = show(tmp_path / "runs")
     assert texts(page, "nav button") == ["<b>=", "<script>"]
     assert texts(page, ".run:visible .confusion th[scope=row]") == [SCRIPT, "=1+1", IMAGE]
-    assert texts(page, ".run:visible .name") == [IMAGE, SCRIPT, "=1+1", "__proto__"]
+    assert texts(page, ".run:visible .vehicles .name") == [IMAGE, SCRIPT, "=1+1", "__proto__"]
     page.locator(".run:visible .name").first.click()
-    assert f"excluded over {SCRIPT}" in page.inner_text(".turns")
+    assert page.inner_text(".record:visible h1") == f"Vehicle {IMAGE}"
+    assert f"excluded over {SCRIPT}" in page.inner_text(".record:visible .turns")
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
@@ -104,12 +113,16 @@ def test_ten_thousand_vehicles(show, write_run, tmp_path):
         for status in ("struck", "excluded")
     ]
     page = show(write_run(tmp_path / "run", rounds))
-    assert page.inner_text("h1") == "The defence excluded 2,500 of 10,000 vehicles."
+    assert page.inner_text("[data-part=excluded]").startswith("2,500 of 10,000 vehicles.")
     assert (tmp_path / "page.html").stat().st_size < 2**20
-    page.get_by_text("Next").click()
-    assert texts(page, ".name") == names[60:120:4]
+    page.get_by_text("and 2,460 more").click()
+    page.locator("[data-part=vehicles]").get_by_text("Next").click()
+    assert texts(page, ".vehicles .name") == names[60:120:4]
+    page.select_option("select", "All vehicles")
     page.fill("[type=search]", names[9999])
-    assert texts(page, ".story") == ["Not excluded. Accepted in 2 of its 2 rounds."]
+    assert texts(page, ".story") == [
+        "Not excluded. Accepted in 2 of its 2 rounds, 1 of them rolled back."
+    ]
 
 
 def test_a_sweep_shows_means_over_seeds(show, write_run, tmp_path):
@@ -121,10 +134,10 @@ def test_a_sweep_shows_means_over_seeds(show, write_run, tmp_path):
                 write_run(path, ROUNDS, truth=TRUTH, errors=slope * level + seed, **chosen)
     write_run(tmp_path / "sweep/stopped", [])
     page = show(tmp_path / "sweep")
-    assert page.inner_text("h1").endswith("5.0% with defend, and 45.0% with fedavg.")
+    assert "5.0% with defend, and 45.0% with fedavg" in page.inner_text("h1")
     assert "until they finish: stopped" in page.inner_text("header")
     assert texts(page, "tbody tr")[0] == (
-        "fedavg, malicious 0.1 2 91.7% ± 2.4 75.0% ± 7.1 25.0% ± 7.1 1 of 1 0"
+        "fedavg, malicious 0.1 0 and 1 91.7% ± 2.4 75.0% ± 7.1 25.0% ± 7.1 1 of 1 0"
     )
     assert page.locator("[data-part=shares] .dot").count() == 3 * 6
     page.locator("[type=checkbox]").first.uncheck()
@@ -138,11 +151,88 @@ def test_a_comparison_opens_each_run_and_fits_a_phone(show, write_run, tmp_path)
     assert texts(page, "[aria-pressed=true]") == ["busy"]
     page.set_viewport_size({"width": 380, "height": 700})
     for name, headline in [
-        ("busy", "The defence excluded 1 of 1 attacker, and no honest vehicles."),
+        ("busy", "Do not ship: the model looks poisoned."),
         ("idle", "No round has finished yet."),
-        ("quiet", "1 vehicle took part, and none was excluded."),
+        ("quiet", "Fit to ship: no sign of poisoning."),
     ]:
         page.get_by_role("button", name=name).click()
         assert texts(page, ".headline:visible") == [headline]
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert "Only the 32 weakest of 40 classes" in page.inner_text(".run:visible")
+
+
+def test_the_first_screen_holds_the_verdict_each_pair_and_the_vehicles(show, write_run, tmp_path):
+    tags = [f"{number:02x}" * 16 for number in range(27)]
+    rounds = [
+        dict.fromkeys(tags[:26], status) | {tags[26]: "dropped"}
+        for status in ("accepted", "accepted", "accepted", "struck", "excluded")
+    ]
+    recall = {"images": 50, "old": 0.9, "new": 0.54, "p_worse": 0.001, "worse": True}
+    gate = {"ship": False, "reason": "water fell", "images": "test", "baseline": "the last release"}
+    path = write_run(
+        tmp_path / "run",
+        rounds,
+        matrix=[[100, 0, 0], [9, 91, 0], [46, 0, 54]],
+        pairs=[[2, 0], [1, 0]],
+        campaign="c1",
+        gate=gate | {"classes": {"water": recall}},
+        events=[{"kind": "reinstatement", "tag": tags[25]}],
+    )
+    page = show(path)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    assert page.evaluate("document.querySelector('header').getBoundingClientRect().bottom") <= 720
+    assert page.inner_text(".verdict.stop h1") == "Do not ship: the release gate held this model."
+    assert "Held. Water fell." in page.inner_text(".verdict")
+    assert texts(page, ".pair.stop dt + dd, .pair.go dt + dd") == ["46.0%", "9.0%"]
+    assert texts(page, ".tiles .stop dt + dd") == ["46.0%"]
+    assert texts(page, "[data-part=excluded] a") == [tag[:8] for tag in tags[:25]]
+    assert texts(page, "[data-part=reinstated] a") == [tags[25][:8]]
+    assert texts(page, "[data-part=dropped] a") == [tags[26][:8]]
+    assert "defend pki list PKI_FOLDER --campaign c1" in page.inner_text("header")
+    assert texts(page, ".gate tbody tr") == ["water 50 90.0% 54.0% worse"]
+
+    page.emulate_media(media="print")
+    printed = page.inner_text("body")
+    assert all(tag in printed for tag in tags[:26])
+    page.goto(page.url + f"#vehicle={tags[25]}")
+    page.reload()
+    page.wait_for_selector(".record:visible")
+    printed = page.inner_text("body")
+    assert "Excluded in round 5: excluded over dry. Reinstated after round 5." in printed
+    assert tags[25] in printed and tags[0][:8] not in printed
+
+
+def test_the_keyboard_reaches_everything_and_keeps_its_focus(show, write_run, tmp_path):
+    names = [f"v{number:02}" for number in range(20)]
+    page = show(write_run(tmp_path / "run", [dict.fromkeys(names, "accepted")] * 3))
+    focused = "document.activeElement.textContent"
+
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowLeft")
+    assert texts(page, ".tip:visible")[0].startswith("Round 2, rolled back")
+    for _ in range(60):
+        if page.evaluate(focused) == "Next":
+            break
+        page.keyboard.press("Tab")
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        assert texts(page, "[data-part=round-verdicts] a") == names[15:]
+        assert page.evaluate(focused) == "Next"
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Enter")
+    page.wait_for_selector(".record:visible")
+    assert page.evaluate(focused) == "Vehicle v19"
+    page.go_back()
+    page.wait_for_selector(".run:visible")
+    assert page.evaluate(focused) == "v19"
+
+
+def test_verdicts_differ_in_shape_and_not_only_in_colour(show, write_run, tmp_path):
+    page = show(write_run(tmp_path / "run", [{"a": "dropped", "b": "struck", "c": "accepted"}]))
+    look = "dot => [dot.tagName, getComputedStyle(dot).stroke === 'none']"
+    looks = [
+        tuple(page.locator(f"[data-part=round] .dot.{status}").evaluate(look))
+        for status in ("dropped", "struck", "accepted")
+    ]
+    assert len(set(looks)) == 3

@@ -1,31 +1,16 @@
 import json
 
-import pytest
-
-from defend_cli.main import main
-from defend_report import comparison
-from defend_report.history import History
-
 ROUNDS = [
     {"7f01": "accepted", "7f02": "struck", "c\x1b[2J": "excluded", "d": "excluded"},
     {"7f01": "struck", "7f02": "excluded", "d": "accepted"},
 ]
 
 
-@pytest.fixture
-def defend(capsys):
-    def run(*words, status=0):
-        assert main(list(map(str, words))) == status
-        printed = capsys.readouterr()
-        return json.loads(printed.out) if "--json" in words else printed.out + printed.err
-
-    return run
-
-
 def test_status_tells_a_live_run_from_a_stopped_one(defend, live_run, tmp_path):
     with live_run(tmp_path, ROUNDS, planned=5):
         status = defend("status", tmp_path, "--json")
         assert "about 2 min" in defend("status", tmp_path)
+    assert status.pop("assessment")["level"] == "wait"
     assert status == {
         **{"state": "running", "defense": "defend", "rounds": 2, "planned_rounds": 5},
         **{"last_round_time": 1e9, "seconds_left": 90, "split": "validation"},
@@ -33,6 +18,8 @@ def test_status_tells_a_live_run_from_a_stopped_one(defend, live_run, tmp_path):
         **{"pairs": [["water", "dry"]], "suspected": [["water", "dry"]], "rollbacks": [2]},
         "last_verdicts": {"struck": 1, "excluded": 1, "accepted": 1},
         **{"excluded": ["7f02", "c\x1b[2J"], "struck": ["7f01"]},
+        **{"reinstated": ["d"], "revoked": [], "retired": [], "often_dropped": []},
+        **{"pair_asr": [0.2], "versions": {"0.2": 2, "0.1": 2}, "gate": None, "release": None},
     }
     text = defend("status", tmp_path)
     assert text.split()[:2] == ["State", "stopped"] and "\x1b" not in text
@@ -75,15 +62,37 @@ def test_a_wrong_or_damaged_folder_is_explained(defend, write_run, tmp_path):
     assert "000002.json is damaged" in defend("report", tmp_path, status=2)
 
 
-def test_defences_are_ranked_only_on_attacks_that_all_of_them_faced(write_run, tmp_path):
-    truth = json.dumps({"pairs": [[2, 0]], "malicious": {"7f02": 9}})
-    runs = [("fedavg", "hard", 9), ("defend", "hard", 4), ("fedavg", "easy", 0)]
-    results = []
-    for at, (defence, data, errors) in enumerate(runs):
-        chosen = {"errors": errors, "defense": defence, "data": data}
-        path = write_run(tmp_path / str(at), ROUNDS, truth=truth, **chosen)
-        results.append(comparison.Result.of(path.name, History(path)))
-    cases = comparison.group(results)
-    assert list(map(comparison.describe, cases)) == ["data easy", "data hard"]
-    headline, *_ = comparison.conclusions([each for groups in cases.values() for each in groups])
-    assert headline == "The attack's success rate is 40.0% with defend, and 90.0% with fedavg."
+def test_status_names_a_vehicle_that_is_dropped_round_after_round(defend, write_run, tmp_path):
+    verdicts = {
+        "always": ["dropped"] * 12,
+        "lately": ["accepted"] * 7 + ["dropped", "invalid", "struck", "dropped", "dropped"],
+        "mostly": ["dropped", "dropped", "accepted"] * 4,
+        "at times": ["accepted"] * 8 + ["dropped"] * 4,
+        "offline": ["missing"] * 12,
+    }
+    rounds = [
+        dict(zip(verdicts, each, strict=True)) for each in zip(*verdicts.values(), strict=True)
+    ]
+    write_run(tmp_path, rounds)
+    assert defend("status", tmp_path, "--json")["often_dropped"] == ["always", "mostly", "lately"]
+    assert "always (12 of 12 updates)" in defend("status", tmp_path)
+
+
+def test_the_pkis_decisions_after_the_last_round_count(defend, write_run, tmp_path):
+    events = [
+        {"kind": "reinstatement", "tag": "7f02"},
+        {"kind": "revocation", "tag": "7f01", "retired": True},
+        {"kind": "revocation", "tag": "d"},
+    ]
+    status = defend("status", write_run(tmp_path, ROUNDS, campaign="c1", events=events), "--json")
+    standings = [status[key] for key in ("excluded", "reinstated", "retired", "revoked")]
+    assert standings == [["c\x1b[2J"], ["7f02"], ["7f01"], ["d"]]
+    assert "Reinstated after round 2." in defend("explain", tmp_path, "7f02")
+    assert "pki list PKI_FOLDER --campaign c1" in defend("status", tmp_path)
+
+
+def test_updates_of_a_rolled_back_round_did_not_get_in(defend, write_run, tmp_path):
+    truth = json.dumps({"pairs": [[2, 0]], "malicious": {"a": 9}})
+    write_run(tmp_path, [{"a": "accepted"}] * 3, truth=truth)
+    assert "sent 3 updates, of which 2 got in" in " ".join(defend("status", tmp_path).split())
+    assert "accepted, rolled back" in defend("explain", tmp_path, "a")
