@@ -21,8 +21,8 @@ class History:
     """The finished rounds of a live, stopped or finished run. Raises `StoreError` on damage."""
 
     def __init__(self, path: Path) -> None:
-        self.folder = folder = RunFolder(path)
         try:
+            self.folder = folder = RunFolder(path)
             self.settings, self.classes = folder.settings, folder.classes
             self.defence: str = self.settings["defense"]
             self.planned_rounds = int(self.settings["rounds"])

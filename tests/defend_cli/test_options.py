@@ -12,6 +12,7 @@ from defend_cli.commands.simulate import Options
 from defend_cli.main import build_parser, main
 from defend_cli.options import read_settings
 from defend_common.config import MAX_BYTES
+from defend_common.setting_names import option_of
 
 CLEAN = 'out = "runs/é"\nper-round = 5\nflip = ["water:dry", "ice:wet"]\nresume = true\n'
 
@@ -34,7 +35,7 @@ def test_every_option_can_be_in_the_file(read):
     values = options.model_dump(mode="json")
     assert read(tomli_w.dumps(values)) == options
     words = [
-        f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        f"--{'no-' * (value is False)}{option_of(name)}"
         + ("" if isinstance(value, bool) else f"={chosen.get(name, value)}")
         for name, value in values.items()
     ]
@@ -61,6 +62,20 @@ def test_a_file_as_people_write_it_reads_like_the_clean_one(read, text):
     assert read(text) == read(CLEAN)
 
 
+def test_both_spellings_of_defence_and_a_keyword_and_an_unset_switch(read):
+    from_file = read(CLEAN + "defence = 'krum'\nfrom = 'earlier'")
+    assert (from_file.defense, from_file.from_, from_file.calibrate) == (
+        "krum",
+        Path("earlier"),
+        None,
+    )
+    assert read(CLEAN, "--defence", "krum", "--from", "earlier") == from_file
+    assert [read(CLEAN, word).calibrate for word in ("--calibrate", "--no-calibrate")] == [
+        True,
+        False,
+    ]
+
+
 def test_a_path_may_start_at_the_home_folder(read):
     assert read('out = "~/run"').out == Path.home() / "run"
 
@@ -68,7 +83,8 @@ def test_a_path_may_start_at_the_home_folder(read):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("defence = 'krum'", "no setting 'defence'; did you mean 'defense'"),
+        ("defens = 'krum'", "no setting 'defens'; did you mean 'defense'"),
+        ("defence = 'krum'\ndefense = 'flame'", "given twice"),
         ("task = 'frction'", "did you mean 'friction'"),
         ("per_round = 6", "given twice"),
         ("rounds = 1.000", "rounds = 1.0: must be a whole number"),
