@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from defend_report.vehicles import KEPT_OUT, Turn, Vehicle
+from defend_report.versions import Versions
 from defend_strategy.interface import Status
 from server.records import Event, Figures, RoundRecord
 from server.store import RunFolder, StoreError
@@ -33,6 +34,7 @@ class History:
             self.excluded = folder.blacklist()
             self.records = list(folder.records())
             self.gate, self.events = folder.gate(), folder.events()
+            self.versions = Versions.of(path)
             self.model_sha256: str | None = self.summary and self.summary["model_sha256"]
             self.split = "test" if self.records and self.records[-1].test else "validation"
             self.pairs = self._pairs()
@@ -73,7 +75,6 @@ class History:
 
     def _vehicles(self) -> dict[str, Vehicle]:
         turns, repairs, reinstated = defaultdict(list), defaultdict(list), defaultdict(list)
-        versions: dict[str, str] = {}
         removed: dict[str, str | None] = {}
         for record in self.records:
             for name, v in record.verdicts.items():
@@ -86,7 +87,6 @@ class History:
                 reinstated[name].append(record.round - 1)
             for name, (revoked, _) in record.standings:
                 removed[name] = _removal(revoked, name in record.retired)
-            versions |= record.versions
         for event in self.events:
             if event.tag:
                 removed[event.tag] = _removal(event.kind == "revocation", event.retired)
@@ -101,7 +101,6 @@ class History:
                 repairs[name],
                 sorted(set(reinstated[name])),
                 removed.get(name),
-                versions.get(name),
             )
             for name in sorted({*turns, *self.excluded, *malicious})
         }

@@ -1,7 +1,6 @@
 """How a live or finished run stands, for programs and for the terminal."""
 
 import time
-from collections import Counter
 from statistics import median
 from typing import Any
 
@@ -34,7 +33,8 @@ def facts(run: History) -> dict[str, Any]:
             for standing in STANDINGS[:-1]
         },
         "often_dropped": [vehicle.name for vehicle in run.often_dropped],
-        "versions": _versions(run),
+        "versions": run.versions.counts,
+        "other_protocol": run.versions.refused,
         "gate": run.gate and run.gate.model_dump(mode="json"),
         "release": release_state(run),
         "assessment": vars(answer),
@@ -63,8 +63,11 @@ def rows(run: History) -> list[tuple[str, str]]:
         for vehicle in run.often_dropped
     ]:
         found.append(("Often dropped", words.listing(dropped)))
-    if versions := [f"{words.count(n, 'vehicle')} on {v}" for v, n in _versions(run).items()]:
-        found.append(("Versions", words.listing(versions)))
+    if server := run.versions.server:
+        fleet = [f"{words.count(n, 'vehicle')} on {v}" for v, n in run.versions.counts.items()]
+        found.append(("Versions", words.listing([f"the server on {server}", *fleet])))
+    if refused := run.versions.refused:
+        found.append(("Refused: other protocol", words.listing(refused)))
     return found
 
 
@@ -84,8 +87,3 @@ def _seconds_left(run: History) -> float | None:
         return None
     pace = median(record.seconds for record in run.records[-10:])
     return pace * (run.planned_rounds - len(run.records))
-
-
-def _versions(run: History) -> dict[str, int]:
-    """How many vehicles run each version, the most common first."""
-    return dict(Counter(v.version for v in run.vehicles.values() if v.version).most_common())

@@ -45,8 +45,6 @@ class Vehicle:
     """For each reinstatement, the rounds that had finished by then."""
     removed: str | None
     """`revoked` or `retired`, if that is the PKI's last word on it."""
-    version: str | None
-    """Its software, as last seen."""
 
     @property
     def rating(self) -> float | None:

@@ -75,6 +75,7 @@ def answers_of(models: Sequence[Model], path: Path, split: str | None) -> list[A
     """
     classes = list({plain(name): name for card, _ in models for name in card.classes}.values())
     listing = _choose(path, classes, split)
+    listing = listing.take(np.argsort(listing.names))
     found: list[dict[str, np.ndarray]] = []
     with progress_bar("Reading", len(models) * len(listing), "image") as advance:
         for card, forward in models:

@@ -33,7 +33,6 @@ def run(args: argparse.Namespace) -> None:
             "rating": vehicle.rating,
             "role": vehicle.role,
             "often_dropped": vehicle.often_dropped,
-            "version": vehicle.version,
             "explanation": vehicle_story(vehicle),
             "turns": [vars(turn) | {"evidence": _finite(turn.evidence)} for turn in vehicle.turns],
         }

@@ -68,7 +68,6 @@ def _live_run(path, rounds, classes=("dry", "wet", "water"), truth=None, errors=
                 },
                 "pairs": suspected,
                 "reinstated": reinstated,
-                "versions": {name: "0.2" if "0" in name else "0.1" for name in statuses},
                 "rolled_back": number == 2,
                 "analysis": {
                     "magnitudes": [float(n) for n in range(len(classes))],

@@ -1,5 +1,11 @@
 import json
 
+import pytest
+
+from defend_wire.fleet_api import RELEASE_HEADER, VERSIONS
+from pki.errors import Refused
+from server.gateway.versions import Versions
+
 ROUNDS = [
     {"7f01": "accepted", "7f02": "struck", "c\x1b[2J": "excluded", "d": "excluded"},
     {"7f01": "struck", "7f02": "excluded", "d": "accepted"},
@@ -19,7 +25,7 @@ def test_status_tells_a_live_run_from_a_stopped_one(defend, live_run, tmp_path):
         "last_verdicts": {"struck": 1, "excluded": 1, "accepted": 1},
         **{"excluded": ["7f02", "c\x1b[2J"], "struck": ["7f01"]},
         **{"reinstated": ["d"], "revoked": [], "retired": [], "often_dropped": []},
-        **{"pair_asr": [0.2], "versions": {"0.2": 2, "0.1": 2}, "gate": None, "release": None},
+        **{"pair_asr": [0.2], "versions": {}, "other_protocol": [], "gate": None, "release": None},
     }
     text = defend("status", tmp_path)
     assert text.split()[:2] == ["State", "stopped"] and "\x1b" not in text
@@ -89,6 +95,19 @@ def test_the_pkis_decisions_after_the_last_round_count(defend, write_run, tmp_pa
     assert standings == [["c\x1b[2J"], ["7f02"], ["7f01"], ["d"]]
     assert "Reinstated after round 2." in defend("explain", tmp_path, "7f02")
     assert "pki list PKI_FOLDER --campaign c1" in defend("status", tmp_path)
+
+
+def test_status_shows_the_fleets_versions_as_the_gateway_noted_them(defend, write_run, tmp_path):
+    versions = Versions(write_run(tmp_path, ROUNDS))
+    for tag in "ab":
+        versions.check(tag, VERSIONS)
+    with pytest.raises(Refused):
+        versions.check("old", {})
+    versions.save()
+    status = defend("status", tmp_path, "--json")
+    assert status["versions"] == {VERSIONS[RELEASE_HEADER]: 2, "protocol 1": 1}
+    assert status["other_protocol"] == ["old"]
+    assert "1 vehicle on protocol 1" in defend("status", tmp_path)
 
 
 def test_updates_of_a_rolled_back_round_did_not_get_in(defend, write_run, tmp_path):
