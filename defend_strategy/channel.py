@@ -6,6 +6,7 @@ from typing import Protocol
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
+from defend_strategy.loop.metrics import WEIGHT
 from defend_strategy.loop.replies import BadReply
 from defend_strategy.weights import Weights
 
@@ -38,8 +39,14 @@ def to_record(model: Weights) -> ArrayRecord:
 class PlainChannel:
     """The messages of Flower's own strategies, so that any ClientApp written for them works."""
 
-    def __init__(self, arrayrecord_key: str = "arrays", configrecord_key: str = "config") -> None:
+    def __init__(
+        self,
+        arrayrecord_key: str = "arrays",
+        configrecord_key: str = "config",
+        weighted_by_key: str = WEIGHT,
+    ) -> None:
         self._arrays, self._config = arrayrecord_key, configrecord_key
+        self._weight = weighted_by_key
 
     def roster(self, grid: Grid) -> dict[str, int]:
         return {str(node): node for node in grid.get_node_ids()}
@@ -61,6 +68,6 @@ class PlainChannel:
     def unpack(self, client: str, content: RecordDict, model: Weights) -> Weights | None:
         if len(content.array_records) != 1:
             raise BadReply(f"the reply holds {len(content.array_records)} ArrayRecords, not one")
-        if any(record.get("num-examples") == 0 for record in content.metric_records.values()):
+        if any(record.get(self._weight) == 0 for record in content.metric_records.values()):
             return None
         return to_weights(next(iter(content.array_records.values())))

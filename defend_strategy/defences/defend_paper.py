@@ -2,8 +2,8 @@
 
 from defend_strategy import neurons, validation
 from defend_strategy.clustering import denser_cluster, gmm_clusters
+from defend_strategy.defences import aggregate_kept
 from defend_strategy.interface import Decision, Defence, Round
-from defend_strategy.weights import mean
 
 
 class DefendPaper(Defence):
@@ -19,7 +19,7 @@ class DefendPaper(Defence):
         pair = neurons.top_two(sizes)
         points = neurons.pair_changes(changes, pair)
         poisoned = denser_cluster(points, gmm_clusters(points, setup.seed))
-        candidate = mean([u for u, bad in zip(round_.updates, poisoned, strict=True) if not bad])
+        candidate = aggregate_kept(round_, ~poisoned)
 
         new = validation.confusion(setup.labels, setup.logits(candidate))
         pair = validation.orient(pair, setup.hazard, new)

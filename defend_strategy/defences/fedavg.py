@@ -1,7 +1,7 @@
 """No defence: the mean of all updates."""
 
+from defend_strategy.defences import aggregate_kept
 from defend_strategy.interface import Decision, Defence, Round, keep_or_drop
-from defend_strategy.weights import mean
 
 
 class FedAvg(Defence):
@@ -9,6 +9,5 @@ class FedAvg(Defence):
 
     def decide(self, round_: Round) -> Decision:
         everyone = range(len(round_.clients))
-        return Decision(
-            mean(round_.updates), keep_or_drop(round_.clients, everyone, "averaged unexamined")
-        )
+        model = aggregate_kept(round_, [True] * len(everyone))
+        return Decision(model, keep_or_drop(round_.clients, everyone, "averaged unexamined"))

@@ -4,8 +4,8 @@ import numpy as np
 
 from defend_strategy import neurons
 from defend_strategy.clustering import denser_cluster, kmeans_clusters
+from defend_strategy.defences import aggregate_kept
 from defend_strategy.interface import Decision, Defence, Round, keep_or_drop
-from defend_strategy.weights import mean
 
 
 class LFighter(Defence):
@@ -21,5 +21,5 @@ class LFighter(Defence):
         poisoned = denser_cluster(points, kmeans_clusters(points, self.setup.seed))
         kept = np.flatnonzero(~poisoned).tolist()
         why = "not in the denser cluster", "in the denser cluster"
-        model = mean([round_.updates[at] for at in kept])
+        model = aggregate_kept(round_, ~poisoned)
         return Decision(model, keep_or_drop(round_.clients, kept, *why))

@@ -1,8 +1,10 @@
 """The Flower Strategy."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
@@ -12,14 +14,20 @@ from numpy.typing import ArrayLike
 
 from defend_strategy import defences, plugins
 from defend_strategy.channel import Channel, PlainChannel, to_record, to_weights
-from defend_strategy.interface import Decision, Defence, Setup, SetupError, Status
-from defend_strategy.loop.metrics import mean_metrics
-from defend_strategy.loop.replies import exchange
-from defend_strategy.loop.rounds import Request, Rounds, Sampling
+from defend_strategy.interface import Decision, Defence, Setup, SetupError, State, Status
+from defend_strategy.loop.checkpoint import read_states, write_states
+from defend_strategy.loop.classifier import Classifier
+from defend_strategy.loop.finishing import Finisher, NamedCosts, digest
+from defend_strategy.loop.log import keep_metrics, log, log_decision
+from defend_strategy.loop.metrics import WEIGHT, AggregateMetrics, aggregate_metrics
+from defend_strategy.loop.pacing import Pacing
+from defend_strategy.loop.rounds import Request, Rounds, TooFewReplies, ask, with_attempts
+from defend_strategy.loop.sampling import Sampling
+from defend_strategy.loop.wrapped import Wrapped
 from defend_strategy.neurons import find_output_layer
 from defend_strategy.weights import Weights
 
-log = logging.getLogger("flwr")
+_EVALUATION_DRAW = 1 << 16  # no attempt at training has this number, so the cohorts differ
 
 
 class Defend(Strategy):
@@ -28,23 +36,40 @@ class Defend(Strategy):
     Parameters
     ----------
     labels
-        The class number, from 0, of each validation sample that the server holds.
+        The class of each validation sample that the server holds: a number from 0, or a member
+        of `classes`.
     logits
-        Takes a model as NumPy arrays by name, and returns its validation logits
-        (samples x classes).
+        Takes a model as NumPy arrays by name, and returns its validation logits: samples x
+        classes or, for two classes, one logit a sample.
+    strategy : optional
+        A Flower strategy, such as `FedAdam`, that samples and configures the nodes and aggregates
+        the updates that pass. By default they are averaged.
     defence : default "defend"
         The name of a defence, the path of a `.py` file with one, or a `Defence` class.
-    classes, output_layer, hazard, features, train : optional
-        Class names for the reasons in verdicts, the output layer's name where it is ambiguous,
-        and further knowledge that some defences use: see `Setup`.
+    calibrate : default True for the defence "defend"
+        Whether `start` returns a model that is calibrated on the validation set.
+    costs : optional
+        For calibration, the cost of an error by (true class, predicted class). Others cost 1.
+    classes : optional
+        The names of the classes, in the order of the logits.
+    output_layer, statistics : optional
+        The names of the output layer and of BatchNorm's statistics, if they are not found.
+    hazard, features, train : optional
+        Further knowledge that some defences use: see `Setup`.
     fraction_train, fraction_evaluate, min_train_nodes, min_evaluate_nodes, min_available_nodes
         As in Flower's `FedAvg`, with its defaults. Blacklisted nodes are never sampled.
+    arrayrecord_key, configrecord_key, train_metrics_aggr_fn, evaluate_metrics_aggr_fn
+        As in `FedAvg`.
+    weighted_by_key : default "num-examples"
+        Weights the metrics. It never weights the updates, because a node can lie about it.
     per_round : optional
         The size of a cohort, in place of `fraction_train`.
-    min_replies : default 2
+    min_replies : default 2, or 1 where a cohort may be one node
         A round with fewer usable replies is tried again, and the third such try stops training.
     wait : default 600
         Seconds to wait for enough nodes before training stops.
+    adaptive_deadline : default False, but True behind the gateway of `defend server`
+        Whether a round ends before its timeout when only a few overdue nodes are left.
     seed : default 0
         Fixes the cohorts and the defence's random choices.
     workers : default 1
@@ -58,9 +83,13 @@ class Defend(Strategy):
         labels: ArrayLike,
         logits: Callable[[Weights], ArrayLike],
         *,
+        strategy: Strategy | None = None,
         defence: str | Callable[[Setup], Defence] = "defend",
-        classes: Sequence[str] | None = None,
+        calibrate: bool | None = None,
+        costs: NamedCosts | None = None,
+        classes: Iterable[object] | None = None,
         output_layer: str | None = None,
+        statistics: Collection[str] = (),
         hazard: Sequence[int] | None = None,
         features: Callable[[Weights], np.ndarray] | None = None,
         train: Callable[[Weights, int], Weights] | None = None,
@@ -69,68 +98,70 @@ class Defend(Strategy):
         min_train_nodes: int = 2,
         min_evaluate_nodes: int = 2,
         min_available_nodes: int = 2,
+        weighted_by_key: str = WEIGHT,
+        arrayrecord_key: str = "arrays",
+        configrecord_key: str = "config",
+        train_metrics_aggr_fn: AggregateMetrics | None = None,
+        evaluate_metrics_aggr_fn: AggregateMetrics | None = None,
         per_round: int | None = None,
-        min_replies: int = 2,
+        min_replies: int | None = None,
         wait: float = 600.0,
+        adaptive_deadline: bool | None = None,
         seed: int = 0,
         workers: int = 1,
         channel: Channel | None = None,
     ) -> None:
-        numbers = np.asarray(labels)
-        if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or numbers.min(initial=0) < 0:
-            raise SetupError("labels must be one class number, counted from 0, for each sample")
-        names = tuple(classes or map(str, range(int(numbers.max(initial=0)) + 1)))
-        if len(names) < 2 or numbers.max(initial=0) >= len(names):
-            raise SetupError("labels must cover at least two classes, and classes must name each")
-        if workers < 1:
-            raise SetupError(f"workers must be at least 1, and is {workers}")
-
-        def checked_logits(model: Weights) -> np.ndarray:
-            result = np.asarray(logits(model))
-            if result.shape != (len(numbers), len(names)):
-                raise SetupError(
-                    f"logits returned shape {result.shape}, but the labels are {len(numbers)} "
-                    f"samples of {len(names)} classes; every class needs validation samples"
-                )
-            return result
-
-        make = plugins.find(defence, defences, Defence) if isinstance(defence, str) else defence
-        numbers = numbers.astype(np.int64)
-        knowledge = features, train, hazard, output_layer
-        self.defence: Defence = make(
-            Setup(numbers, checked_logits, names, *knowledge, seed, workers)
+        wrapped = Wrapped(strategy) if strategy else None
+        self.calibrate = defence == "defend" if calibrate is None else calibrate
+        if min_replies is None:
+            min_replies = max(1, min(2, min_train_nodes, per_round or 2))
+        _require(0 <= fraction_train <= 1, "fraction_train must be from 0 to 1")
+        _require(0 <= fraction_evaluate <= 1, "fraction_evaluate must be from 0 to 1")
+        _require(min_replies >= 1, "min_replies must be at least 1")
+        _require(per_round is None or per_round >= min_replies, "per_round is below min_replies")
+        _require(workers >= 1, "workers must be at least 1")
+        _require(self.calibrate or not costs, "costs take effect only with calibrate=True")
+        _require(not (wrapped and channel), "a wrapped strategy writes its messages: drop channel")
+        _require(
+            not wrapped or (arrayrecord_key, configrecord_key) == ("arrays", "config"),
+            "give arrayrecord_key and configrecord_key to the wrapped strategy",
         )
+        self.fraction_train, self.fraction_evaluate = fraction_train, fraction_evaluate
+        self.min_train_nodes, self.min_evaluate_nodes = min_train_nodes, min_evaluate_nodes
+        self.min_available_nodes, self.per_round = min_available_nodes, per_round
+        self.min_replies, self.wait = min_replies, wait
+        self.weighted_by_key = wrapped.weight_key if wrapped else weighted_by_key
+        self.arrayrecord_key, self.configrecord_key = arrayrecord_key, configrecord_key
+        self.train_metrics_aggr_fn = train_metrics_aggr_fn
+        self.evaluate_metrics_aggr_fn = evaluate_metrics_aggr_fn
         self.history: dict[int, Decision] = {}
-        """The verdicts of each round that `start` played. The models are left out."""
-        online = max(min_available_nodes, min_train_nodes)
-        needed = min(min_replies, max(min_train_nodes, 1))
-        cohort = (0.0, per_round) if per_round else (fraction_train, min_train_nodes)
-        sampling = Sampling(*cohort, online, needed, wait, seed)
-        self._rounds = Rounds(self.defence, channel or PlainChannel(), sampling)
-        self._evaluation = Sampling(fraction_evaluate, min_evaluate_nodes, seed=seed)
+        """The verdicts of each round, counted across calls of `start`. Models are left out."""
+
+        self._classifier = Classifier(labels, logits, classes, statistics, features, train)
+        self._setup = setup = self._classifier.setup(
+            hazard=hazard, output_layer=output_layer, seed=seed, workers=workers
+        )
+        self._make_defence: Callable[[Setup], Defence] = (
+            plugins.find(defence, defences, Defence) if isinstance(defence, str) else defence
+        )
+        channel = channel or PlainChannel(arrayrecord_key, configrecord_key, self.weighted_by_key)
+        self._rounds = Rounds(self._make_defence(setup), channel, wrapped, adaptive_deadline)
+        self._finisher, self._evaluation_pacing = Finisher(setup, costs or {}), Pacing()
+        self._played, self._attempt = 0, 0
+        self._latest: Weights = {}
+        """The global model after the latest round, not calibrated."""
         self._request: Request | None = None
+        self._shortage: TooFewReplies | None = None
+
+    @property
+    def defence(self) -> Defence:
+        """The defence, with its ratings."""
+        return self._rounds.defence
 
     @property
     def blacklist(self) -> frozenset[str]:
         """The excluded clients. By default a client's name is its node id, as text."""
         return frozenset(self.defence.ratings.blacklist)
-
-    def rounds(
-        self,
-        grid: Grid,
-        model: Weights,
-        numbers: Iterable[int],
-        timeout: float,
-        config: ConfigRecord | None = None,
-    ) -> Iterator[tuple[int, Decision, MetricRecord]]:
-        """The round loop. Yields each round's number, decision and the clients' mean metrics."""
-        self._check(model)
-        for number in numbers:
-            decision, metrics = self._rounds.play(
-                grid, number, model, config or ConfigRecord(), timeout
-            )
-            model = decision.model
-            yield number, decision, metrics
 
     def start(
         self,
@@ -142,53 +173,88 @@ class Defend(Strategy):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """Train as `FedAvg.start` does, except that no reply can stall or crash a round."""
+        """Train as `FedAvg.start` does, except that no reply can stall or crash a round.
+
+        The last round's evaluations are of the returned model, which may be calibrated.
+        """
         self.summary()
-        result = Result(arrays=initial_arrays)
-
-        def evaluate_centrally(number: int) -> None:
-            if evaluate_fn and (metrics := evaluate_fn(number, result.arrays)) is not None:
-                result.evaluate_metrics_serverapp[number] = metrics
-
-        evaluate_centrally(0)
-        model, numbers = to_weights(initial_arrays), range(1, num_rounds + 1)
-        for number, decision, metrics in self.rounds(grid, model, numbers, timeout, train_config):
-            result.arrays = self._record(number, decision)
-            result.train_metrics_clientapp[number] = metrics
-            config = evaluate_config or ConfigRecord()
-            messages = self.configure_evaluate(number, result.arrays, config, grid)
-            replies = exchange(grid, messages, timeout).values()
-            if (evaluation := self.aggregate_evaluate(number, replies)) is not None:
-                result.evaluate_metrics_clientapp[number] = evaluation
-            evaluate_centrally(number)
+        result = Result(arrays=self._starting_point(initial_arrays))
+        train_config = ConfigRecord() if train_config is None else train_config
+        evaluate_config = ConfigRecord() if evaluate_config is None else evaluate_config
+        on_server = partial(keep_metrics, result.evaluate_metrics_serverapp)
+        if evaluate_fn:
+            on_server(0, "on the server", evaluate_fn(0, initial_arrays))
+        for number in range(1, num_rounds + 1):
+            arrays, metrics = self._train(grid, number, result.arrays, train_config, timeout)
+            keep_metrics(result.train_metrics_clientapp, number, "training", metrics)
+            if arrays is not None:
+                result.arrays, self._latest = arrays, to_weights(arrays)
+            if self.calibrate and number == num_rounds and self._latest:
+                result.arrays = self.calibrated(result.arrays)
+                log.info("The final model is calibrated on the validation set")
+            metrics = self._evaluate(grid, number, result.arrays, evaluate_config, timeout)
+            keep_metrics(result.evaluate_metrics_clientapp, number, "on the nodes", metrics)
+            if evaluate_fn:
+                on_server(number, "on the server", evaluate_fn(number, result.arrays))
+        log.info("Excluded nodes: %s", ", ".join(sorted(self.blacklist)) or "none")
         return result
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        """The messages of a round, for callers with a loop of their own."""
-        self._request = self._rounds.request(grid, server_round, to_weights(arrays), config)
-        return self._request.messages
+        """The training messages of a round."""
+        if self.fraction_train == 0 and not self.per_round:
+            return []
+        number, model = self._begin(server_round, arrays)
+        self._request = self._rounds.request(
+            grid, number, server_round, model, config, self._attempt
+        )
+        return list(self._request.messages)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord, MetricRecord]:
-        """Conclude the round of `configure_train`. The caller vouches for each reply's sender."""
-        if self._request is None or self._request.number != server_round:
-            raise RuntimeError(f"round {server_round} was not configured")
-        by_node = {reply.metadata.src_node_id: reply for reply in replies}
-        decision, metrics = self._rounds.conclude(self._request, by_node)
-        return self._record(server_round, decision), metrics
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Judge the replies to `configure_train`. With too few, the round gives no model."""
+        request, self._request = self._request, None
+        if request is None:
+            if list(replies):
+                raise RuntimeError(f"round {server_round} was not configured")
+            return None, None
+        # Flower's own errors name the SuperLink as their sender, so the message's id comes first.
+        asked = {m.metadata.message_id: m.metadata.dst_node_id for m in request.messages}
+        asked.pop("", None)
+        by_node = {
+            asked.get(reply.metadata.reply_to_message_id, reply.metadata.src_node_id): reply
+            for reply in replies
+        }
+        try:
+            decision, accepted = self._rounds.conclude(request, by_node)
+        except TooFewReplies as error:
+            log.warning("No new model: %s", error)
+            self._shortage = error
+            return None, None
+        self._played, self._latest = request.number, decision.model
+        self.history[request.number] = replace(decision, model={})
+        log_decision(server_round, decision)
+        return to_record(decision.model), self._train_metrics(accepted)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Ask clients that are not blacklisted to evaluate the model."""
-        if self._evaluation.fraction == 0:
+        if self.fraction_evaluate == 0:
             return []
-        channel, blacklist = self._rounds.channel, self.defence.ratings.blacklist
-        roster = channel.roster(grid)
-        cohort = self._evaluation.cohort(sorted(roster), blacklist, server_round, 1 << 16)
+        channel, wrapped = self._rounds.channel, self._rounds.wrapped
+        number, roster = max(server_round, self._played), channel.roster(grid)
+        skipped = self._evaluation_pacing.skipped(number, roster.keys() - self.blacklist, 1)
+        if wrapped:
+            own = wrapped.strategy.configure_evaluate(server_round, arrays, config, grid)
+            written = {str(message.metadata.dst_node_id): message for message in own}
+        sampling = Sampling(self.fraction_evaluate, self.min_evaluate_nodes, seed=self._setup.seed)
+        online = sorted(written if wrapped else roster)
+        cohort = sampling.cohort(online, self.blacklist | skipped, number, _EVALUATION_DRAW)
+        if wrapped:
+            return [written[client] for client in cohort]
         contents = channel.pack(server_round, to_weights(arrays), config, cohort)
         return [
             Message(content, roster[client], MessageType.EVALUATE)
@@ -198,34 +264,190 @@ class Defend(Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """The mean of the clients' metrics. They are reported, and decide nothing."""
-        return mean_metrics(replies) or None
+        """The clients' metrics, aggregated. They are reported, and decide nothing."""
+        replies, wrapped = list(replies), self._rounds.wrapped
+        custom = self.evaluate_metrics_aggr_fn or (
+            (lambda *_: wrapped.strategy.aggregate_evaluate(server_round, replies))
+            if wrapped
+            else None
+        )
+        return aggregate_metrics(replies, self.weighted_by_key, custom)
 
     def summary(self) -> None:
         """Log the settings."""
-        setup = self.defence.setup
+        setup, wrapped = self._setup, self._rounds.wrapped
         log.info(
             "Defend: %s, on %d validation samples of %d classes; %s",
-            *(type(self.defence).__name__, len(setup.labels), len(setup.classes)),
-            self._rounds.sampling,
+            *(type(self.defence).__name__, len(setup.labels), len(setup.classes), self._sampling()),
         )
+        log.info("Every update has the same weight; %r weights only metrics", self.weighted_by_key)
+        if wrapped:
+            wrapped.strategy.summary()
+        if wrapped and wrapped.private:
+            log.warning(
+                "The defence looks at updates before noise is added, so the strategy's privacy "
+                "guarantee does not cover which updates pass"
+            )
 
-    def _check(self, model: Weights) -> None:
-        """Fail on a wrong set-up before any client trains."""
-        setup = self.defence.setup
-        logits = setup.logits(model)
-        if self.defence.reads_neurons:
-            find_output_layer(model, setup)
-        if logits.min() >= 0 and 0 < logits.max() < 1 and np.allclose(logits.sum(axis=1), 1):
-            raise SetupError("logits returned probabilities; leave out the final softmax")
+    def calibrated(self, arrays: ArrayRecord) -> ArrayRecord:
+        """The model to ship, made from the latest global model. For a loop of your own."""
+        model = self._prepare(to_weights(arrays))
+        finished = self._finisher.finish(self._setup, self._played, self._variable(model))
+        return to_record(self._rounds.layout.with_constants(finished))
 
-    def _record(self, number: int, decision: Decision) -> ArrayRecord:
-        self.history[number] = Decision(
-            {}, decision.verdicts, decision.pairs, decision.rolled_back, decision.analysis
-        )
-        counts = Counter(verdict.status for verdict in decision.verdicts.values())
-        log.info("Round %d: %s", number, ", ".join(f"{n} {s}" for s, n in counts.items()))
-        for client, verdict in decision.verdicts.items():
-            if verdict.status in (Status.EXCLUDED, Status.INVALID, Status.MISSING):
-                log.warning("Node %s %s: %s", client, verdict.status, verdict.reason)
-        return to_record(decision.model)
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the latest global model and all that the strategy has learnt to one file."""
+        states = {
+            "strategy": State({"rounds": self._played, **self._identity()}, self._latest),
+            "defence": self.defence.state(),
+            "calibration": self._finisher.state(),
+            "wrapped": self._rounds.wrapped.state() if self._rounds.wrapped else State(),
+        }
+        write_states(path, states)
+
+    def load(self, path: str | os.PathLike[str]) -> ArrayRecord:
+        """Continue from what `save` wrote. Returns the model to pass to `start`."""
+        states = read_states(path)
+        for key, value in self._identity().items():
+            if (saved := states["strategy"].values[key]) != value:
+                raise SetupError(f"{os.fspath(path)} was saved with {key} {saved}, not {value}")
+        self._played, self._latest = states["strategy"].values["rounds"], states["strategy"].arrays
+        self.defence.restore(states["defence"])
+        self._finisher.restore(states["calibration"])
+        if self._rounds.wrapped:
+            self._rounds.wrapped.restore(states["wrapped"])
+        return to_record(self._latest)
+
+    def rounds(
+        self,
+        grid: Grid,
+        model: Weights,
+        numbers: Iterable[int],
+        timeout: float,
+        config: ConfigRecord | None = None,
+    ) -> Iterator[tuple[int, Decision, MetricRecord]]:
+        """The rounds alone, for a server that stores, calibrates and evaluates them itself.
+
+        Yields each round's number, its decision and the accepted clients' metrics.
+        """
+        for number in numbers:
+            self._played = number - 1
+            decision, accepted = self._rounds.play(
+                grid, number, self._prepare(model), config or ConfigRecord(), timeout
+            )
+            self._played, model = number, decision.model
+            for client, verdict in decision.verdicts.items():
+                if verdict.status == Status.MISSING:
+                    message = "Client %s is missing from round %d: %s"
+                    logging.getLogger("defend").warning(message, client, number, verdict.reason)
+            yield number, decision, self._train_metrics(accepted) or MetricRecord()
+
+    def _train(
+        self,
+        grid: Grid,
+        server_round: int,
+        arrays: ArrayRecord,
+        config: ConfigRecord,
+        timeout: float,
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """A round through the two methods that a subclass may override."""
+        original = dict(config)
+
+        def attempt(count: int) -> tuple[ArrayRecord | None, MetricRecord | None]:
+            config.update(original)  # or a subclass would decay its rate again in each attempt
+            self._attempt, self._request, self._shortage = count, None, None
+            messages = list(self.configure_train(server_round, arrays, config, grid))
+            request = self._request
+            if messages != (request.messages if request else []):  # a subclass has changed them
+                number, model = self._begin(server_round, arrays)
+                sent = request.model if request else model
+                request = self._rounds.address(grid, number, sent, messages) if messages else None
+            self._request = request
+            replies = self._rounds.ask(grid, request, timeout, count) if request else {}
+            in_order = [replies[node] for node in sorted(replies)]
+            outcome = self.aggregate_train(server_round, in_order)
+            if self._shortage:
+                raise self._shortage
+            return outcome
+
+        try:
+            return with_attempts(attempt)
+        finally:
+            self._attempt = 0
+
+    def _evaluate(
+        self,
+        grid: Grid,
+        server_round: int,
+        arrays: ArrayRecord,
+        config: ConfigRecord,
+        timeout: float,
+    ) -> MetricRecord | None:
+        replies = {}
+        if messages := list(self.configure_evaluate(server_round, arrays, config, grid)):
+            request = self._rounds.address(grid, max(server_round, self._played), {}, messages)
+            needed = 1 if self._rounds.is_adaptive(grid) else None
+            replies = ask(grid, request, timeout, self._evaluation_pacing, needed)
+        return self.aggregate_evaluate(server_round, [replies[node] for node in sorted(replies)])
+
+    def _starting_point(self, arrays: ArrayRecord) -> ArrayRecord:
+        """Training goes on from the trained model, if it is handed back the calibrated one."""
+        model = self._variable(self._prepare(to_weights(arrays)))
+        if self._latest and self._finisher.made(model):
+            return to_record(self._latest)
+        if self._latest and digest(model) != digest(self._variable(self._latest)):
+            self._finisher.forget(self._played)
+        return arrays
+
+    def _begin(self, server_round: int, arrays: ArrayRecord) -> tuple[int, Weights]:
+        """The number and the model of the next round. Flower counts from 1 in each `start`."""
+        model = self._prepare(to_weights(arrays))
+        if self.calibrate:
+            self._finisher.observe(self._setup, self._played, self._variable(model))
+        return max(server_round, self._played + 1), model
+
+    def _prepare(self, model: Weights) -> Weights:
+        """Get to know a new model, and fail on a wrong set-up before any client trains."""
+        rounds, classifier = self._rounds, self._classifier
+        rounds.sampling = self._sampling()
+        if rounds.layout.fits(model):
+            return model
+        classifier.inspect(model, untrained=not self._played)
+        if (statistics := classifier.layout.statistics) != self._setup.statistics:
+            log.info("BatchNorm statistics: arrays %s", [n for n in model if n in statistics])
+            self._setup, state = replace(self._setup, statistics=statistics), self.defence.state()
+            rounds.defence = self._make_defence(self._setup)
+            rounds.defence.restore(state)
+        if self.defence.reads_neurons or self._setup.output_layer:
+            find_output_layer(self._variable(model), self._setup)
+        rounds.layout = classifier.layout
+        return model
+
+    def _variable(self, model: Weights) -> Weights:
+        return self._classifier.layout.without_constants(model)
+
+    def _sampling(self) -> Sampling:
+        fraction = 0.0 if self.per_round else self.fraction_train
+        at_least = self.per_round or max(self.min_train_nodes, self.min_replies)
+        online = max(self.min_available_nodes, self.min_train_nodes)
+        return Sampling(fraction, at_least, online, self.min_replies, self.wait, self._setup.seed)
+
+    def _train_metrics(self, accepted: list[Message]) -> MetricRecord | None:
+        wrapped, custom = self._rounds.wrapped, self.train_metrics_aggr_fn
+        if wrapped and wrapped.metrics is not None and not custom:
+            return wrapped.metrics
+        return aggregate_metrics(accepted, self.weighted_by_key, custom)
+
+    def _identity(self) -> dict[str, object]:
+        """What a saved state must agree with."""
+        wrapped = self._rounds.wrapped
+        return {
+            "defence": type(self.defence).__name__,
+            "classes": list(self._setup.classes),
+            "strategy": type(wrapped.strategy).__name__ if wrapped else None,
+        }
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise SetupError(message)

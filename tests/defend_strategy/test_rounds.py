@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from defend_strategy import Defend
 from defend_strategy.channel import to_record, to_weights
 from defend_strategy.interface import SetupError, Status
-from defend_strategy.loop.rounds import Sampling, TooFewClients
+from defend_strategy.loop.rounds import TooFewClients
+from defend_strategy.loop.sampling import Sampling
 from testbed.local_grid import LocalGrid
 
 MODEL = {"w": np.zeros((2, 3), "f"), "bn.running_var": np.ones(2, "f"), "count": np.array(0)}
@@ -62,7 +63,8 @@ def third_verdict(grid, timeout=60):
         (GOOD | {"w": np.full((2, 3), np.inf, "f")}, "not finite"),
         (GOOD | {"w": np.ones((3, 2), "f")}, "has shape (3, 2)"),
         (GOOD | {"w": np.full(1, 50, "f")}, "has shape (1,)"),
-        (GOOD | {"w": np.ones((2, 3))}, "has type float64"),
+        (GOOD | {"w": np.ones((2, 3), complex)}, "has type complex"),
+        (GOOD | {"w": np.full((2, 3), 1e300)}, "not finite"),
         (GOOD | {"bn.running_var": -np.ones(2, "f")}, "negative variance"),
         (GOOD | {"extra": np.ones(1, "f")}, "not part of the model"),
         ({"w": GOOD["w"]}, "is missing"),
