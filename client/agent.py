@@ -1,78 +1,121 @@
-"""`defend vehicle`: joins the server's campaign, keeps pseudonyms, and fetches the final model."""
+"""`defend vehicle`: finds the server's campaign, keeps pseudonyms, and waits out trouble."""
 
 import asyncio
+import hashlib
 import logging
+import os
 import random
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from client.assignment import Assignment
-from client.download import download
+from client.held import HELD
+from client.installed import Installed
 from client.link import SERVER, GaveUp, Link
-from client.node import NODE_KEY, run_node
+from client.node import NODE_KEY
+from client.own_images import OwnImages
+from client.session import Session
 from client.settings import AgentSettings, VehicleSettings
+from client.state import LOCK, StateFile
 from defend_common import processes
-from defend_common.processes import Complaint, first, keep
+from defend_common.errors import InputError
+from defend_common.processes import Complaint, first
 from pki import tls
-from pki.certificates import Role, subject_of
+from pki.certificates import Role
 from pki.client import PkiClient
 from pki.errors import Reason, Refused
-from pki.files import write_private
 from pki.holder import Holder, read_facts, write_facts
 from pki.messages import Campaign
 from pki.wallet import Wallet, enrol
+from road_task.data.cache import cache_folder
 
-MODEL = "model.safetensors"
-SIGNATURE = "model.signature.json"
+_LAST_CAMPAIGN = "campaign.json"
+_PAUSE_LOOK_SECONDS = 0.5
 _AT_ONCE = {Reason.FINISHED, Reason.NODE_UNKNOWN, Reason.NODE_RETIRED}
-_FATAL = {Reason.BUNDLE, Reason.TOKEN}
 # Before the first contact these are faults of the set-up. Later they may be a hotspot's, and pass.
 _FATAL_AT_FIRST = {Reason.FOREIGN, Reason.HOST_NAME, Reason.CLOCK, Reason.EXPIRED, Reason.ROLE}
 log = logging.getLogger("defend")
 
 
 async def run_vehicle(settings: VehicleSettings) -> None:
-    """Train on the vehicle's images until the campaign has finished."""
-    if not settings.data.exists():
-        raise FileNotFoundError(f"{settings.data} does not exist")
+    """Take part until the campaign has finished or, if the vehicle stays, for ever."""
+    if settings.data and not settings.data.exists():
+        raise InputError(f"{settings.data} does not exist")
+    # A cache of its own, from which it may remove all that is not among its images.
+    owner = hashlib.sha256(os.fsencode(settings.credentials.resolve())).hexdigest()[:16]
+    cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.environ["DEFEND_CACHE"] = str(cache_folder() / f"vehicle-{owner}")
     worker = processes.module_command("client.worker", settings.data, settings.device)
-    await Agent(settings, worker).run()
+    await Agent(settings, worker, OwnImages(settings.data, strict=not settings.stay)).run()
 
 
 class Agent:
     """Whatever interrupts its part in a campaign, it joins again from the start."""
 
-    def __init__(self, settings: AgentSettings, worker: Sequence[str]) -> None:
-        self._settings, self._worker = settings, worker
+    def __init__(
+        self, settings: AgentSettings, worker: Sequence[str], images: OwnImages | None = None
+    ) -> None:
+        """`worker` is the command that trains. Without `images`, it brings its own."""
+        self._settings, self._worker, self._images = settings, worker, images
         self._holder = Holder.open(settings.credentials.resolve(), Role.VEHICLE, settings.pki)
-        self._complaint = Complaint("Admitted")
-        self._admitted, self._failing_since = False, time.monotonic()
+        folder = self._holder.folder
+        self._installed = Installed((settings.out or folder).resolve(), self._holder.trust)
+        self._state, self._complaint = StateFile(folder), Complaint("Admitted")
+        # A vehicle that stays has no one beside it when it starts with a wrong clock.
+        self._admitted = settings.stay and (folder / _LAST_CAMPAIGN).exists()
+        self._failing_since = time.monotonic()
 
     async def run(self) -> None:
-        """Return when the final model is stored."""
+        """Return when the campaign has finished, unless the vehicle stays."""
         try:
-            lock = FileLock(self._holder.folder / ".lock").acquire(timeout=2)
+            lock = FileLock(self._holder.folder / LOCK).acquire(timeout=2)
         except Timeout:
-            raise OSError(f"another vehicle is running from {self._holder.folder}") from None
+            raise InputError(f"another vehicle is running from {self._holder.folder}") from None
         with lock:
-            while True:
-                try:
-                    return await self._take_part(await asyncio.to_thread(self._join))
-                except Refused as refusal:
-                    await self._recover(refusal)
+            self._state.update(model_folder=self._installed.model.parent)
+            self._installed.repair()
+            chores = [self._images.keep_cache_clean()] if self._images else []
+            await first(self._work_unless_paused(), *chores)
+
+    async def _work_unless_paused(self) -> None:
+        pause_file = self._settings.pause_file or self._holder.folder / "pause"
+        while True:
+            if pause_file.exists():
+                self._state.update(activity="paused", trouble="")
+                log.info("Paused until %s is removed", pause_file)
+                await _until_file(pause_file, exists=False)
+                log.info("The pause has ended")
+            self._state.update(activity="connecting", trouble="")
+            self._failing_since = time.monotonic()
+            if await first(self._work(), _until_file(pause_file, exists=True)):
+                return
+
+    async def _work(self) -> bool:
+        while True:
+            try:
+                await self._take_part(await asyncio.to_thread(self._join))
+                return True
+            except Refused as refusal:
+                await self._recover(refusal)
 
     async def _recover(self, refusal: Refused) -> None:
-        failing, wait = time.monotonic() - self._failing_since, self._settings.wait
-        if refusal.reason in _FATAL or (refusal.reason in _FATAL_AT_FIRST and not self._admitted):
-            raise refusal
         if refusal.reason in _AT_ONCE:
             return
-        if isinstance(refusal, GaveUp) or (wait is not None and failing >= wait):
+        self._state.update(activity="waiting", trouble=str(refusal))
+        failing, wait = time.monotonic() - self._failing_since, self._settings.wait
+        if self._is_fatal(refusal) or (wait is not None and failing >= wait):
             raise refusal
         self._complaint.make(refusal)
         await asyncio.sleep(min(0.5 + failing / 20, 30) * random.uniform(0.5, 1.5))
+
+    def _is_fatal(self, refusal: Refused) -> bool:
+        if refusal.reason == Reason.BUNDLE:  # the server may be upgraded after its vehicles
+            return not self._settings.stay
+        if refusal.reason in _FATAL_AT_FIRST and not self._admitted:
+            return True
+        return refusal.reason == Reason.TOKEN or isinstance(refusal, GaveUp)
 
     def _join(self) -> Wallet:
         """Check the server, enrol if need be, and get pseudonyms for the server's campaign."""
@@ -81,7 +124,7 @@ class Agent:
         if server.role != Role.SERVER:
             raise Refused(Reason.ROLE, f"{self._settings.server} is the PKI, and not the server")
         enrol(holder)
-        last = holder.folder / "campaign.json"
+        last = holder.folder / _LAST_CAMPAIGN
         try:
             with PkiClient(holder.pki, holder.trust) as pki:
                 campaign = pki.campaign(server.name)
@@ -99,7 +142,7 @@ class Agent:
     async def _take_part(self, wallet: Wallet) -> None:
         link = Link(self._settings.server, self._holder.trust, wallet, self._settings.wait)
         try:
-            await first(self._train(link, wallet), _keep_filled(wallet))
+            await first(self._follow(link, wallet), _keep_filled(wallet))
         except Refused as refusal:
             if refusal.reason == Reason.NODE_RETIRED:
                 (wallet.folder / NODE_KEY).unlink()
@@ -107,39 +150,31 @@ class Agent:
         finally:
             await link.close()
 
-    async def _train(self, link: Link, wallet: Wallet) -> None:
-        settings, (plan, signed) = self._settings, await link.plan()
-        self._admitted = True
-        self._complaint.clear()
-        if plan.model:
-            (out := settings.out or self._holder.folder).mkdir(parents=True, exist_ok=True)
-            await download(link, plan, plan.model, out / MODEL)
-            write_private(out / SIGNATURE, signed.model_dump_json(indent=2) + "\n")
-            log.info("Training has finished. The signed model is %s", out / MODEL)
-            return
-        tag = subject_of(wallet.pseudonym(time.time()).certificate).name
-        log.info("Joined campaign %s as %s", plan.campaign, tag)
-        backbone = self._holder.folder / "backbone.safetensors" if plan.backbone else None
-        if plan.backbone and backbone:
-            await download(link, plan, plan.backbone, backbone)
-
-        async def run() -> int:
-            port = settings.supernode_port
-            assignment = Assignment(
-                credentials=self._holder.folder,
-                campaign=wallet.campaign,
-                plan=plan,
-                backbone=backbone,
-                supernode=f"{processes.LOOPBACK}:{port}" if port else processes.free_address(),
-            )
-            return await run_node(
-                link, wallet.folder, assignment, self._worker, settings.agent_port
-            )
-
+    async def _follow(self, link: Link, wallet: Wallet) -> None:
+        admitted = False
         try:
-            await keep("the Flower node", run)
+            plan, signed = await link.plan()
+            self._admitted = admitted = True
+            self._complaint.clear()
+            for held in wallet.folder.parent.glob(f"*/{HELD}"):
+                if held.parent != wallet.folder:
+                    held.unlink()
+            parts = self._settings, self._worker, self._images, self._installed, self._state
+            await Session(*parts, link, wallet).run(plan, signed)
+        except Refused as refusal:
+            # Only the gateway knows the reason, and the vehicle's pseudonyms will soon be over.
+            if refusal.reason == Reason.REVOKED:
+                self._state.update(exclusion=str(refusal))
+            raise
         finally:
-            self._failing_since = time.monotonic()
+            if admitted:
+                self._failing_since = time.monotonic()
+
+
+async def _until_file(path: Path, exists: bool) -> bool:
+    while path.exists() != exists:
+        await asyncio.sleep(_PAUSE_LOOK_SECONDS)
+    return False
 
 
 async def _keep_filled(wallet: Wallet) -> None:
@@ -153,7 +188,7 @@ async def _keep_filled(wallet: Wallet) -> None:
             complaint.clear()
             pause = longest
         except Refused as refusal:
-            if refusal.reason in (Reason.REVOKED, Reason.TOKEN):
+            if refusal.reason in (Reason.REVOKED, Reason.TOKEN, Reason.CAMPAIGN):
                 raise
             complaint.make(refusal)
             pause = min(longest, 10)

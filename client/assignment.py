@@ -1,4 +1,4 @@
-"""What the agent tells its worker."""
+"""What the agent tells the processes that it starts."""
 
 from pathlib import Path
 
@@ -16,3 +16,15 @@ class Assignment(BaseModel):
     plan: Plan
     backbone: Path | None
     supernode: str
+
+
+class Check(BaseModel):
+    """A new model to check."""
+
+    new: Path
+    current: Path | None
+    """The model to compare with. Without one, the new model only has to run."""
+    gated: bool
+    """Whether the server has compared the new model with an earlier release."""
+    data: Path | None = None
+    task: str | None = None

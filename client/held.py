@@ -9,6 +9,9 @@ from defend_wire.records import Instruction
 from defend_wire.rounding import RoundedModel
 from road_task.learner import weights_sha256
 
+HELD = "held.model"
+"""The file's name in the folder of a campaign's keys."""
+
 
 class HeldModel:
     """Keeps that model in the file at `path`, so that it outlasts a restart."""

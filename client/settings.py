@@ -18,7 +18,15 @@ class AgentSettings(Settings):
     server: Address = Field(description="The server's gateway, as HOST:PORT.")
     pki: Address | None = Field(None, description="The PKI. Unset: as the credentials say.")
     out: Path | None = Field(
-        None, description="Where the final model goes. Unset: the credentials folder."
+        None, description="The folder for released models. Unset: the credentials folder."
+    )
+    stay: bool = Field(
+        False, description="Go on after a campaign: take later releases, and join the next one."
+    )
+    pause_file: Path | None = Field(
+        None,
+        description="While this file exists, the vehicle neither trains nor changes its model. "
+        "Unset: `pause` in the credentials folder.",
     )
     wait: float | None = Field(
         None,
@@ -43,7 +51,9 @@ class AgentSettings(Settings):
 class VehicleSettings(AgentSettings):
     """All that `defend vehicle` needs."""
 
-    data: Path = Field(description="The vehicle's own labelled images.")
+    data: Path | None = Field(
+        None, description="The vehicle's own labelled images. Unset: it only gets models."
+    )
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where to train; auto takes CUDA if there is one."
     )

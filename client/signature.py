@@ -1,5 +1,6 @@
 """The server's signature on a model file, which lies beside the file with the PKI's root."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from pki.trust import Trust
 
 MODEL, PREVIOUS = "model.safetensors", "previous.safetensors"
+log = logging.getLogger("defend")
 
 
 class Signature(NamedTuple):
@@ -35,15 +37,18 @@ def check_signature(model: Path) -> str | None:
     from pki.holder import ROOT  # only a signed model needs the PKI's libraries
     from pki.trust import Trust
 
-    if not (root := model.with_name(ROOT)).exists():
-        raise InputError(
-            f"cannot verify {signature_path(model)}: copy the PKI's {ROOT} into its folder"
-        )
-    return find_signature(model, Trust.load(root)).campaign
+    if (root := model.with_name(ROOT)).exists():
+        return find_signature(model, Trust.load(root)).campaign
+    campaign = find_signature(model, None).campaign
+    log.warning("%s has the signed hash. To check who signed it, put %s beside it", model, ROOT)
+    return campaign
 
 
-def find_signature(model: Path, trust: "Trust") -> Signature:
-    """The signature that covers a model file. Raises `InputError` if none does."""
+def find_signature(model: Path, trust: "Trust | None") -> Signature:
+    """The signature that covers a model file. Raises `InputError` if none does.
+
+    Without `trust` only the hash is checked, which shows damage and not forgery.
+    """
     from pki.certificates import Role
     from pki.messages import Signed
 
@@ -52,8 +57,10 @@ def find_signature(model: Path, trust: "Trust") -> Signature:
     # A swap replaces the signature first. If it is cut short, the model is the previous one.
     for path in filter(Path.exists, (own, signature_path(model.with_name(PREVIOUS)))):
         try:
-            text = path.read_bytes()
-            plan, _ = trust.open(Signed.model_validate_json(text), Plan, Role.SERVER)
+            signed = Signed.model_validate_json(text := path.read_bytes())
+            plan = Plan.model_validate_json(signed.body)
+            if trust:
+                trust.open(signed, Plan, Role.SERVER)
         except ValueError:
             problem = f"{path} is damaged, or no server of this PKI signed it"
             continue
