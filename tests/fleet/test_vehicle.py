@@ -86,10 +86,9 @@ def test_revocation(fleet):
     assert "this vehicle is revoked" in failure(fleet.start_vehicle(holder, "--wait", 0))
 
 
-def test_images_of_a_class_that_the_server_does_not_know(fleet, tmp_path):
-    (tmp_path / "ice").symlink_to(fleet.images / "wet")
-    output = failure(fleet.start_vehicle(fleet.holder(), "--data", tmp_path))
-    assert "a class that the server does not know" in output
+def test_labels_that_cannot_be_read(fleet, tmp_path):
+    (labels := tmp_path / "labels.txt").touch()
+    assert str(labels) in failure(fleet.start_vehicle(fleet.holder(), "--data", labels))
 
 
 def test_both_flower_commands_started_by_hand(fleet, until):
