@@ -22,16 +22,28 @@ def pack_steps(steps: np.ndarray) -> bytes:
     # upper halves, which are zero from -8 to 7, go apart and cost next to nothing.
     shifted = np.zeros(steps.size + steps.size % 2, np.uint8)
     np.add(steps.view(np.uint8), 8, out=shifted[: steps.size])
-    left, right = shifted.reshape(2, -1)
+    left, right = shifted[::2], shifted[1::2]
     return _compress(np.stack([left * 16 | right & 15, left & 240 | right >> 4]))
 
 
 def unpack_steps(data: bytes, count: int) -> np.ndarray:
     """The `count` values that `pack_steps` compressed."""
     lower, upper = _decompress(data, count + count % 2).reshape(2, -1)
-    shifted = np.concatenate([upper & 240 | lower >> 4, upper * 16 | lower & 15])
+    shifted = np.stack([upper & 240 | lower >> 4, upper * 16 | lower & 15], 1).ravel()
     shifted -= 8
     return shifted[:count].view(np.int8)
+
+
+def pack_wide_steps(steps: np.ndarray) -> bytes:
+    """The same for int16 values."""
+    low = steps.astype(np.int8)
+    return pack_steps(np.concatenate([low, (steps - low >> 8).astype(np.int8)]))
+
+
+def unpack_wide_steps(data: bytes, count: int) -> np.ndarray:
+    """The `count` values that `pack_wide_steps` compressed."""
+    low, high = unpack_steps(data, 2 * count).reshape(2, count)
+    return (high.astype(np.int16) << 8) + low
 
 
 def pack_file(content: bytes) -> bytes:

@@ -15,13 +15,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from defend_wire.codec import Codec, Weights, is_large
-from defend_wire.entropy import Undecodable, pack_steps, unpack_steps
+from defend_wire.entropy import Undecodable, pack_steps, pack_wide_steps, unpack_steps, unpack_wide_steps
 
-TRAINING_LEVELS = 16
+TRAINING_LEVELS = 8
 """A row's step is the power of two from 1 to 2 times its root mean square over this number."""
-SHIPPED_LEVELS = 64
+SHIPPED_LEVELS = 32
 MAX_VALUES = 2**29
 """The most rounded values that a vehicle decodes."""
+_MOST_STEPS = 2**15 - 1
 _SHAPES, _STEPS, _EXPONENTS = "/shapes", "/steps", "/exponents"
 
 
@@ -33,12 +34,12 @@ class RoundedArray:
     exponents: np.ndarray
 
     @classmethod
-    def of(cls, array: np.ndarray, levels: int) -> Self:
+    def of(cls, array: np.ndarray, levels: float) -> Self:
         rows = array.reshape(len(array), -1)
         with np.errstate(over="ignore", invalid="ignore"):
             peak = np.maximum(rows.max(axis=1), -rows.min(axis=1))
             typical = np.minimum(np.sqrt(np.square(rows).mean(axis=1)), peak)
-            exponents = np.frexp(np.maximum(typical / levels, peak / 127))[1].clip(-120, 120)
+            exponents = np.frexp(np.maximum(typical / levels, peak / _MOST_STEPS))[1].clip(-112, 112)
             steps = _to_steps(rows * _powers_of_two(-exponents))
         return cls(steps.reshape(array.shape), exponents.astype(np.int8))
 
@@ -67,7 +68,10 @@ class RoundedModel:
         """Only the compact codec rounds anything."""
         large = sorted(n for n in model if codec == "compact" and is_large(n, model[n]))
         exact = {name: array for name, array in model.items() if name not in large}
-        return cls({name: RoundedArray.of(model[name], levels) for name in large}, exact)
+        # Each layer's rounding does about as much harm, and a small layer's bits are cheap.
+        total = sum(model[name].size for name in large)
+        finer = {name: math.sqrt(total / model[name].size) for name in large}
+        return cls({name: RoundedArray.of(model[name], levels * finer[name]) for name in large}, exact)
 
     def weights(self) -> Weights:
         return self.exact | {name: array.values() for name, array in self.rounded.items()}
@@ -85,7 +89,7 @@ class RoundedModel:
         if base:  # differences wrap around, and so do the sums that undo them
             steps -= base._steps_at(exponents)
             exponents -= base._exponents()
-        coded = {_STEPS: pack_steps(steps), _EXPONENTS: pack_steps(exponents)}
+        coded = {_STEPS: pack_wide_steps(steps), _EXPONENTS: pack_steps(exponents)}
         if not base:
             coded[_SHAPES] = json.dumps(self._shapes()).encode()
         return save(arrays | {name: np.frombuffer(data, np.uint8) for name, data in coded.items()})
@@ -99,7 +103,7 @@ class RoundedModel:
                 return cls({}, arrays)
             shapes = base._shapes() if base else _read_shapes(arrays.pop(_SHAPES).tobytes())
             sizes, rows = [math.prod(s) for s in shapes.values()], [s[0] for s in shapes.values()]
-            steps = unpack_steps(arrays.pop(_STEPS).tobytes(), sum(sizes))
+            steps = unpack_wide_steps(arrays.pop(_STEPS).tobytes(), sum(sizes))
             exponents = unpack_steps(arrays.pop(_EXPONENTS).tobytes(), sum(rows))
         except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise Undecodable(f"the model's bytes are unreadable: {error}") from None
@@ -146,4 +150,4 @@ def _powers_of_two(exponents: np.ndarray) -> np.ndarray:
 
 def _to_steps(values: np.ndarray) -> np.ndarray:
     """Overwrites `values`."""
-    return np.rint(values, out=values).clip(-127, 127, out=values).astype(np.int8)
+    return np.rint(values, out=values).clip(-_MOST_STEPS, _MOST_STEPS, out=values).astype(np.int16)
