@@ -4,20 +4,22 @@ import time
 from collections import defaultdict, deque
 from pathlib import Path
 
-from defend_wire.statements import News, NewsQuery, Part, Plan, Verdict
-from pki.crl import Crl
+from defend_wire.statements import News, NewsQuery, Offer, Part, Plan, Verdict
+from pki.crl import Crl, Standing
 from pki.errors import Reason, Refused
 from pki.messages import Report
 from pki.trust import Identity, Trust
-from server.audit_log import LogReader
+from server.audit_log import HEADS, LogReader
+from server.events import log_standings
 from server.files import write_bytes
 from server.gateway.downloads import Downloads
 from server.gateway.metrics import Metrics
+from server.releases import Releases
 from server.store import CRL, RunFolder
 
 KEPT_VERDICTS = 100
 """How many of its latest verdicts a vehicle can ask for."""
-_ENDS_OF_BATCHES = ("campaign", "round", "release", "hold", "rollback")
+_LOOK_SECONDS = 0.5
 
 
 class Campaign:
@@ -25,13 +27,17 @@ class Campaign:
 
     plan: Plan
 
-    def __init__(self, folder: Path, rounds: int, trust: Trust, metrics: Metrics) -> None:
+    def __init__(
+        self, folder: Path, rounds: int, trust: Trust, metrics: Metrics, releases: Releases
+    ) -> None:
         self._folder, self._rounds, self._trust, self._metrics = folder, rounds, trust, metrics
         self._log, self._round = LogReader(folder), 0
         self._decisions: dict[str, int] = {}
         self._exclusions: dict[str, Report] = {}
         self._verdicts: dict[str, deque[Verdict]] = defaultdict(lambda: deque(maxlen=KEPT_VERDICTS))
-        self._downloads, self._plan_sha256 = Downloads(folder), ""
+        self._releases, self._downloads, self._plan_sha256 = releases, Downloads(), ""
+        self._next_look = 0.0
+        self._logged_standings: dict[str, Standing] = {}
         self.crl: Crl | None = None
         self.heads: deque[tuple[int, str]] = deque()
         """The length and hash of the log after each round, until the RA has them."""
@@ -63,7 +69,7 @@ class Campaign:
                         since=self._decisions.get(entry["tag"], 0),
                         reason=f"round {entry['round']}: {entry['reason']}"[:500],
                     )
-            if entry["kind"] in _ENDS_OF_BATCHES:
+            if entry["kind"] in HEADS:
                 self.heads.append((self._log.chain.entries, self._log.chain.sha256))
 
     def accept_crl(self, pem: str) -> None:
@@ -95,12 +101,19 @@ class Campaign:
 
     def release(self) -> None:
         """Bring the plan up to date with the folder, once the RA has all that it is owed."""
-        if self.heads or self.unreported().keys() - self.unresolved:
+        owed = self.heads or self.unreported().keys() - self.unresolved
+        if owed or time.monotonic() < self._next_look:
             return
+        self._next_look = time.monotonic() + _LOOK_SECONDS
         finished = self.plan.finished or self._has_summary()
-        # The offer is written before the summary, so it is read after it.
-        if self._downloads.refresh(finished) or finished != self.plan.finished:
-            self._publish(self.plan, finished)
+        # A campaign's release is stored before its summary, so it is read after it.
+        offer = self._releases.offer(self._folder)
+        if (finished, offer) != (self.plan.finished, self.plan.offer):
+            self._publish(self.plan, finished, offer)
+        # After the last round no ServerApp is there to log the PKI's decisions.
+        is_new = finished and self.crl and self.crl.standings != self._logged_standings
+        if is_new and (crl := self.crl) and log_standings(self._folder, crl):
+            self._logged_standings = dict(crl.standings)
 
     def read(self, part: Part) -> bytes:
         """A part of a file that the plan names."""
@@ -117,15 +130,19 @@ class Campaign:
         summary = RunFolder(self._folder).summary() if self._round >= self._rounds else None
         return summary is not None and summary["rounds"] == self._rounds
 
-    def _publish(self, plan: Plan, finished: bool) -> None:
-        files = {"offer": self._downloads.offer, "packed": dict(self._downloads.packed)}
-        self.plan = plan.model_copy(update={"finished": finished, **files})
+    def _publish(self, plan: Plan, finished: bool, offer: Offer) -> None:
+        paths = {plan.backbone: self._folder / "backbone.safetensors"} if plan.backbone else {}
+        if offer.release:
+            paths[offer.release.model] = self._releases.path(offer.release.model)
+        packed = self._downloads.offer(paths)
+        self.plan = plan.model_copy(update={"finished": finished, "offer": offer, "packed": packed})
         self._plan_sha256 = self.plan.sha256
 
     def _open(self, plan: Plan) -> None:
-        if plan.backbone:
-            self._downloads.add(plan.backbone, self._folder / "backbone.safetensors")
-        self._publish(plan, finished=False)
+        # An earlier campaign's release is on offer at once. This one's waits for the RA.
+        current = self._releases.current()
+        earlier = current.release if current and current.campaign != plan.campaign else None
+        self._publish(plan, False, Offer(release=earlier))
         if (stored := self._folder / CRL).exists():
             self.crl = Crl.parse(stored.read_text(), self._trust, plan.campaign)
 
