@@ -8,6 +8,7 @@ import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
@@ -21,18 +22,21 @@ from client.settings import AgentSettings, VehicleSettings
 from client.state import LOCK, StateFile
 from defend_common import processes
 from defend_common.errors import InputError
-from defend_common.processes import Complaint, first
+from defend_common.processes import first
+from defend_common.retry import Retry
+from defend_wire.statements import Plan
 from pki import tls
 from pki.certificates import Role
 from pki.client import PkiClient
 from pki.errors import Reason, Refused
 from pki.holder import Holder, read_facts, write_facts
-from pki.messages import Campaign
+from pki.messages import Campaign, Signed
 from pki.wallet import Wallet, enrol
 from road_task.data.cache import cache_folder
 
 _LAST_CAMPAIGN = "campaign.json"
-_PAUSE_LOOK_SECONDS = 0.5
+_PAUSE_LOOK_SECONDS, _REJOIN_SECONDS = 0.5, 10
+_END_A_SESSION = {Reason.REVOKED, Reason.TOKEN, Reason.CAMPAIGN}
 _AT_ONCE = {Reason.FINISHED, Reason.NODE_UNKNOWN, Reason.NODE_RETIRED}
 # Before the first contact these are faults of the set-up. Later they may be a hotspot's, and pass.
 _FATAL_AT_FIRST = {Reason.FOREIGN, Reason.HOST_NAME, Reason.CLOCK, Reason.EXPIRED, Reason.ROLE}
@@ -62,10 +66,9 @@ class Agent:
         self._holder = Holder.open(settings.credentials.resolve(), Role.VEHICLE, settings.pki)
         folder = self._holder.folder
         self._installed = Installed((settings.out or folder).resolve(), self._holder.trust)
-        self._state, self._complaint = StateFile(folder), Complaint("Admitted")
+        self._state = StateFile(folder)
         # A vehicle that stays has no one beside it when it starts with a wrong clock.
         self._admitted = settings.stay and (folder / _LAST_CAMPAIGN).exists()
-        self._failing_since = time.monotonic()
 
     async def run(self) -> None:
         """Return when the campaign has finished, unless the vehicle stays."""
@@ -88,27 +91,61 @@ class Agent:
                 await _until_file(pause_file, exists=False)
                 log.info("The pause has ended")
             self._state.update(activity="connecting", trouble="")
-            self._failing_since = time.monotonic()
             if await first(self._work(), _until_file(pause_file, exists=True)):
                 return
 
     async def _work(self) -> bool:
+        retry = Retry(self._may_pass, "Admitted", limit=self._settings.wait, longest_pause=30)
         while True:
+            wallet, link, plan, signed = await retry.call_async(self._connect)
+            parts = self._settings, self._worker, self._images, self._installed, self._state
             try:
-                await self._take_part(await asyncio.to_thread(self._join))
+                await first(Session(*parts, link, wallet).run(plan, signed), _keep_filled(wallet))
                 return True
             except Refused as refusal:
-                await self._recover(refusal)
+                await self._recover(refusal, wallet)
+            finally:
+                await link.close()
 
-    async def _recover(self, refusal: Refused) -> None:
+    async def _connect(self) -> tuple[Wallet, Link, Plan, Signed]:
+        wallet = await asyncio.to_thread(self._join)
+        link = Link(self._settings.server, self._holder.trust, wallet, self._settings.wait)
+        try:
+            plan, signed = await first(link.plan(), _keep_filled(wallet))
+        except BaseException as error:
+            self._note_exclusion(error)
+            await link.close()
+            raise
+        self._admitted = True
+        for held in wallet.folder.parent.glob(f"*/{HELD}"):
+            if held.parent != wallet.folder:
+                held.unlink()
+        return wallet, link, plan, signed
+
+    async def _recover(self, refusal: Refused, wallet: Wallet) -> None:
+        """Prepare to join again after a refusal has ended a session."""
+        self._note_exclusion(refusal)
+        if refusal.reason == Reason.NODE_RETIRED:
+            (wallet.folder / NODE_KEY).unlink()
         if refusal.reason in _AT_ONCE:
             return
-        self._state.update(activity="waiting", trouble=str(refusal))
-        failing, wait = time.monotonic() - self._failing_since, self._settings.wait
-        if self._is_fatal(refusal) or (wait is not None and failing >= wait):
+        if not self._may_pass(refusal):
             raise refusal
-        self._complaint.make(refusal)
-        await asyncio.sleep(min(0.5 + failing / 20, 30) * random.uniform(0.5, 1.5))
+        log.warning("Joining again: %s", refusal)
+        if refusal.reason not in (Reason.CAMPAIGN, Reason.REVOKED):
+            await asyncio.sleep(_REJOIN_SECONDS)  # each session may start a worker
+
+    def _note_exclusion(self, error: BaseException) -> None:
+        # Only the gateway gives the reason. Once the pseudonyms are over, just the PKI answers.
+        is_revoked = isinstance(error, Refused) and error.reason == Reason.REVOKED
+        if is_revoked and not self._state.now.exclusion:
+            self._state.update(exclusion=str(error))
+
+    def _may_pass(self, error: BaseException) -> bool:
+        if not isinstance(error, Refused):
+            return False
+        self._state.update(activity="waiting", trouble=str(error))
+        return not self._is_fatal(error)
 
     def _is_fatal(self, refusal: Refused) -> bool:
         if refusal.reason == Reason.BUNDLE:  # the server may be upgraded after its vehicles
@@ -139,37 +176,6 @@ class Agent:
                 raise
         return wallet
 
-    async def _take_part(self, wallet: Wallet) -> None:
-        link = Link(self._settings.server, self._holder.trust, wallet, self._settings.wait)
-        try:
-            await first(self._follow(link, wallet), _keep_filled(wallet))
-        except Refused as refusal:
-            if refusal.reason == Reason.NODE_RETIRED:
-                (wallet.folder / NODE_KEY).unlink()
-            raise
-        finally:
-            await link.close()
-
-    async def _follow(self, link: Link, wallet: Wallet) -> None:
-        admitted = False
-        try:
-            plan, signed = await link.plan()
-            self._admitted = admitted = True
-            self._complaint.clear()
-            for held in wallet.folder.parent.glob(f"*/{HELD}"):
-                if held.parent != wallet.folder:
-                    held.unlink()
-            parts = self._settings, self._worker, self._images, self._installed, self._state
-            await Session(*parts, link, wallet).run(plan, signed)
-        except Refused as refusal:
-            # Only the gateway knows the reason, and the vehicle's pseudonyms will soon be over.
-            if refusal.reason == Reason.REVOKED:
-                self._state.update(exclusion=str(refusal))
-            raise
-        finally:
-            if admitted:
-                self._failing_since = time.monotonic()
-
 
 async def _until_file(path: Path, exists: bool) -> bool:
     while path.exists() != exists:
@@ -177,18 +183,14 @@ async def _until_file(path: Path, exists: bool) -> bool:
     return False
 
 
-async def _keep_filled(wallet: Wallet) -> None:
+async def _keep_filled(wallet: Wallet) -> NoReturn:
     """Fetch pseudonyms ahead of time, at random moments so that a fleet does not come at once."""
-    complaint, pause = Complaint("The PKI answers again"), wallet.campaign.lifetime / 4
-    longest = pause
+    pause = wallet.campaign.lifetime / 4
+    retry = Retry(
+        lambda error: isinstance(error, Refused) and error.reason not in _END_A_SESSION,
+        "The PKI answers again",
+        longest_pause=min(pause, 10),
+    )
     while True:
         await asyncio.sleep(random.uniform(0, pause))
-        try:
-            await asyncio.to_thread(wallet.refill, time.time())
-            complaint.clear()
-            pause = longest
-        except Refused as refusal:
-            if refusal.reason in (Reason.REVOKED, Reason.TOKEN, Reason.CAMPAIGN):
-                raise
-            complaint.make(refusal)
-            pause = min(longest, 10)
+        await retry.call_async(lambda: asyncio.to_thread(wallet.refill, time.time()))

@@ -31,7 +31,7 @@ async def fetch_news(link: Link, state: StateFile) -> News:
     for verdict in fresh:
         log.log(
             logging.INFO if verdict.status == "accepted" else logging.WARNING,
-            "Round %d: %s. %s",
+            "Verdict of round %d: %s: %s",
             *(verdict.round, verdict.status, verdict.reason),
             extra={"fields": verdict.model_dump()},
         )

@@ -23,6 +23,7 @@ class OwnImages:
     def __init__(self, path: Path | None, strict: bool) -> None:
         """Labels that cannot be read are an error if `strict`, and otherwise count as none."""
         self.path, self._strict, self._problem = path, strict, ""
+        self._announced: set[tuple[str, str]] = set()
 
     async def survey(self, plan: Plan, state: StateFile) -> bool:
         """Record the files of each class. Returns whether the campaign can use any."""
@@ -35,7 +36,8 @@ class OwnImages:
             if self._problem != str(error):
                 log.warning("Cannot read the images: %s", error)
             usable, unknown, self._problem = {}, {}, str(error)
-        for name in sorted(unknown.keys() - state.now.set_aside.keys()):
+        for name in sorted(n for n in unknown if (plan.campaign, n) not in self._announced):
+            self._announced.add((plan.campaign, name))
             log.warning(
                 "Set aside %d images of %r, a class that the server does not know yet. It has %s",
                 *(unknown[name], name, ", ".join(plan.classes)),

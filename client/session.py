@@ -43,7 +43,7 @@ class Session:
         tag = subject_of(self.wallet.pseudonym(time.time()).certificate).name
         if self.state.update(campaign=plan.campaign, tag=tag):
             self.state.update(round=0, rounds=0, held="")
-        self.state.update(trouble="", exclusion="", set_aside={})
+        self.state.update(trouble="", exclusion="")
         if not plan.finished:
             log.info("Joined campaign %s as %s", plan.campaign, tag)
         while True:
@@ -124,7 +124,7 @@ class Session:
                 campaign=self.wallet.campaign,
                 plan=plan,
                 backbone=backbone,
-                supernode=f"{processes.LOOPBACK}:{port}" if port else processes.free_address(),
+                supernode=f"{processes.LOOPBACK}:{port}" if port else "",
             )
             return await run_node(
                 self.link, self.wallet.folder, assignment, self.worker, self.settings.agent_port

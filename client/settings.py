@@ -35,7 +35,11 @@ class AgentSettings(Settings):
         "Unset: no limit.",
     )
     agent_port: int | None = Field(
-        None, ge=1, le=65535, description="For a flower-supernode that you run: the agent's port."
+        None,
+        ge=1,
+        le=65535,
+        description="For a flower-supernode that you run: the agent's port. Every user of the "
+        "machine can then reach both ports.",
     )
     supernode_port: int | None = Field(
         None, ge=1, le=65535, description="For a flower-supernode that you run: its own port."

@@ -45,10 +45,7 @@ class Trainer:
         count, skipped = len(images.samples), images.skipped
         if self._counts != (count, len(skipped)):
             self._counts = (count, len(skipped))
-            device = "cuda" if self._learner.on_cuda else "cpu"
-            log.info(
-                "Training %s on %d images, on the device %s", self._settings.model, count, device
-            )
+            log.info("Training %s on %d images", self._settings.model, count)
             if skipped:
                 log.warning("Skipped %d unreadable files, such as %r", len(skipped), skipped[0])
         return self._learner.prepare(images.samples) if count else None

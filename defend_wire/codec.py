@@ -5,18 +5,18 @@ from typing import Literal
 import numpy as np
 from safetensors.numpy import load, save
 
-from defend_wire.entropy import Undecodable, pack_steps, unpack_steps
+from defend_wire.entropy import Undecodable, pack_arrays, pack_steps, unpack_arrays, unpack_steps
 
 Weights = dict[str, np.ndarray]
 Codec = Literal["compact", "int8", "int4", "float32"]
 
 COMPACT_STEP = 1.0
-"""The compact codec's step, as a share of the root mean square of an array's change."""
+"""The compact codec's step in the largest array, in root mean squares of the array's change."""
 BLOCK = 256
 """The values that share a scale in int8 and int4."""
-_LARGE = 1024
+_LARGE = 256
 _LEVELS = {"int8": 127, "int4": 7}
-_STEPS, _SCALES = "/steps", "/scales"
+_STEPS, _SCALES, _SMALL = "/steps", "/scales", "/small"
 
 
 def encode(update: Weights, model: Weights, codec: Codec) -> bytes:
@@ -39,45 +39,50 @@ def is_large(name: str, array: np.ndarray) -> bool:
     return is_matrix and array.size >= _LARGE and not name.startswith("head.")
 
 
-def _large_names(model: Weights) -> list[str]:
-    return sorted(name for name, array in model.items() if is_large(name, array))
+def _large_and_small(model: Weights) -> tuple[list[str], Weights]:
+    large = sorted(name for name, array in model.items() if is_large(name, array))
+    return large, {name: array for name, array in model.items() if name not in large}
 
 
 def _encode_compact(update: Weights, model: Weights) -> bytes:
-    names = _large_names(model)
-    arrays = {name: np.asarray(update[name], order="C") for name in update if name not in names}
-    if names:
-        # A diverged update keeps its scales that are not finite, and the server refuses it.
-        with np.errstate(invalid="ignore", over="ignore"):
-            steps, scales = zip(*(_quantise(update[n] - model[n]) for n in names), strict=True)
-        arrays[_STEPS] = np.frombuffer(pack_steps(np.concatenate(steps)), np.uint8)
-        arrays[_SCALES] = np.array(scales, np.float32)
-    return save(arrays)
+    names, small = _large_and_small(model)
+    if not names:
+        return _encode_blocks(update, model, "float32")
+    largest = max(model[name].size for name in names)
+    # A diverged update keeps its scales that are not finite, and the server refuses it.
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps, scales = zip(*(_quantise(update[n] - model[n], largest) for n in names), strict=True)
+    coded = {_STEPS: pack_steps(np.concatenate(steps)), _SMALL: pack_arrays(update, small)}
+    arrays = {name: np.frombuffer(data, np.uint8) for name, data in coded.items()}
+    return save(arrays | {_SCALES: np.array(scales, np.float32)})
 
 
-def _quantise(change: np.ndarray) -> tuple[np.ndarray, float]:
+def _quantise(change: np.ndarray, largest: int) -> tuple[np.ndarray, float]:
     """Whole steps, and the size of a step. Overwrites `change`."""
     peak = np.maximum(change.max(), -change.min())
-    scale = np.maximum(
-        COMPACT_STEP * np.minimum(np.sqrt(np.square(change).mean()), peak), peak / 127
-    )
+    typical = np.minimum(np.sqrt(np.square(change).mean()), peak)
+    # Errors cancel less well among few values, so a smaller array gets a finer step.
+    scale = np.maximum(COMPACT_STEP * (change.size / largest) ** 0.25 * typical, peak / 127)
     change /= scale or 1
     return np.rint(change, out=change).astype(np.int8).ravel(), scale
 
 
 def _decode_compact(arrays: Weights, model: Weights) -> Weights:
-    if not (names := _large_names(model)):
+    names, small = _large_and_small(model)
+    if not names:
         return arrays
-    packed, scales = arrays.pop(_STEPS, None), arrays.pop(_SCALES, np.empty(0))
-    if packed is None or (scales.shape, scales.dtype) != ((len(names),), np.float32):
+    scales = arrays.get(_SCALES, np.empty(0))
+    found = (arrays.keys(), scales.shape, scales.dtype)
+    if found != ({_STEPS, _SMALL, _SCALES}, (len(names),), np.float32):
         raise Undecodable(f"the update is not a compact change of {len(names)} arrays")
     ends = np.cumsum([model[name].size for name in names])
-    parts = np.split(unpack_steps(packed.tobytes(), int(ends[-1])), ends[:-1])
+    parts = np.split(unpack_steps(arrays[_STEPS].tobytes(), int(ends[-1])), ends[:-1])
+    update = unpack_arrays(arrays[_SMALL].tobytes(), small)
     with np.errstate(invalid="ignore", over="ignore"):
         for name, steps, scale in zip(names, parts, scales, strict=True):
-            arrays[name] = steps.reshape(model[name].shape) * scale
-            arrays[name] += model[name]
-    return arrays
+            update[name] = steps.reshape(model[name].shape) * scale
+            update[name] += model[name]
+    return update
 
 
 def _encode_blocks(update: Weights, model: Weights, codec: Codec) -> bytes:

@@ -57,6 +57,31 @@ def unpack_file(data: bytes, size: int) -> bytes:
     return np.stack(list(_decompress(data, size + -size % 4).reshape(4, -1)), 1).tobytes()[:size]
 
 
+def pack_arrays(arrays: dict[str, np.ndarray], base: dict[str, np.ndarray]) -> bytes:
+    """Compress arrays by the bits in which they differ from `base`, which has the same shapes."""
+    return pack_file((_joined(arrays, base) ^ _joined(base, base)).tobytes())
+
+
+def unpack_arrays(data: bytes, base: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays that `pack_arrays` compressed."""
+    old, arrays, start = _joined(base, base), {}, 0
+    new = np.frombuffer(unpack_file(data, old.size), np.uint8) ^ old
+    for name in _aligned_order(base):
+        like = base[name]
+        arrays[name] = new[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
+        start += like.nbytes
+    return arrays
+
+
+def _joined(arrays: dict[str, np.ndarray], base: dict[str, np.ndarray]) -> np.ndarray:
+    parts = (np.asarray(arrays[name], base[name].dtype).tobytes() for name in _aligned_order(base))
+    return np.frombuffer(b"".join(parts), np.uint8)
+
+
+def _aligned_order(arrays: dict[str, np.ndarray]) -> list[str]:
+    return sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))
+
+
 def _compress(symbols: np.ndarray) -> bytes:
     return zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(symbols.ravel().data)
 

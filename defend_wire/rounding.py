@@ -15,15 +15,23 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from defend_wire.codec import Codec, Weights, is_large
-from defend_wire.entropy import Undecodable, pack_steps, pack_wide_steps, unpack_steps, unpack_wide_steps
+from defend_wire.entropy import (
+    Undecodable,
+    pack_arrays,
+    pack_steps,
+    pack_wide_steps,
+    unpack_arrays,
+    unpack_steps,
+    unpack_wide_steps,
+)
 
 TRAINING_LEVELS = 8
-"""A row's step is the power of two from 1 to 2 times its root mean square over this number."""
+"""How many steps make up a row's root mean square, at most, in an array that is the whole model."""
 SHIPPED_LEVELS = 32
 MAX_VALUES = 2**29
 """The most rounded values that a vehicle decodes."""
 _MOST_STEPS = 2**15 - 1
-_SHAPES, _STEPS, _EXPONENTS = "/shapes", "/steps", "/exponents"
+_SHAPES, _STEPS, _EXPONENTS, _EXACT = "/shapes", "/steps", "/exponents", "/exact"
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,9 @@ class RoundedArray:
         with np.errstate(over="ignore", invalid="ignore"):
             peak = np.maximum(rows.max(axis=1), -rows.min(axis=1))
             typical = np.minimum(np.sqrt(np.square(rows).mean(axis=1)), peak)
-            exponents = np.frexp(np.maximum(typical / levels, peak / _MOST_STEPS))[1].clip(-112, 112)
+            exponents = np.frexp(np.maximum(typical / levels, peak / _MOST_STEPS))[1].clip(
+                -112, 112
+            )
             steps = _to_steps(rows * _powers_of_two(-exponents))
         return cls(steps.reshape(array.shape), exponents.astype(np.int8))
 
@@ -71,7 +81,9 @@ class RoundedModel:
         # Each layer's rounding does about as much harm, and a small layer's bits are cheap.
         total = sum(model[name].size for name in large)
         finer = {name: math.sqrt(total / model[name].size) for name in large}
-        return cls({name: RoundedArray.of(model[name], levels * finer[name]) for name in large}, exact)
+        return cls(
+            {name: RoundedArray.of(model[name], levels * finer[name]) for name in large}, exact
+        )
 
     def weights(self) -> Weights:
         return self.exact | {name: array.values() for name, array in self.rounded.items()}
@@ -90,7 +102,9 @@ class RoundedModel:
             steps -= base._steps_at(exponents)
             exponents -= base._exponents()
         coded = {_STEPS: pack_wide_steps(steps), _EXPONENTS: pack_steps(exponents)}
-        if not base:
+        if base:
+            arrays, coded[_EXACT] = {}, pack_arrays(self.exact, base.exact)
+        else:
             coded[_SHAPES] = json.dumps(self._shapes()).encode()
         return save(arrays | {name: np.frombuffer(data, np.uint8) for name, data in coded.items()})
 
@@ -105,6 +119,8 @@ class RoundedModel:
             sizes, rows = [math.prod(s) for s in shapes.values()], [s[0] for s in shapes.values()]
             steps = unpack_wide_steps(arrays.pop(_STEPS).tobytes(), sum(sizes))
             exponents = unpack_steps(arrays.pop(_EXPONENTS).tobytes(), sum(rows))
+            if base:
+                arrays = unpack_arrays(arrays[_EXACT].tobytes(), base.exact)
         except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise Undecodable(f"the model's bytes are unreadable: {error}") from None
         if base:
@@ -126,7 +142,7 @@ class RoundedModel:
 
 
 def shipped(model: Weights, codec: Codec) -> Weights:
-    """The model to measure and release. Rounded to about 8 bits, its file compresses well."""
+    """The model to measure and release. Rounded to about 9 bits, its file compresses well."""
     return model | RoundedModel.of(model, codec, SHIPPED_LEVELS).weights()
 
 

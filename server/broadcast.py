@@ -9,7 +9,7 @@ from defend_wire.records import blob_record
 from defend_wire.rounding import RoundedModel
 from road_task.learner import weights_sha256
 
-HISTORY_BYTES = 2**28
+HISTORY_BYTES = 2**29
 """The memory for earlier models: 24 of ResNet-18."""
 
 
@@ -42,5 +42,5 @@ class Broadcast:
         if size := sum(array.steps.nbytes for array in model.rounded.values()):
             held = set(self._held.values())
             useful = [item for item in self._history.items() if item[0] in held]
-            latest = [*useful, (sha256, RoundedModel(model.rounded, {}))]
+            latest = [*useful, (sha256, model)]
             self._history = dict(latest[-max(1, HISTORY_BYTES // size) :])

@@ -30,6 +30,7 @@ from server.gateway.service import Service
 from server.gateway.superlink import SuperLink
 from server.gateway.turns import Turns
 from server.gateway.versions import Versions
+from server.releases import Releases
 
 log = logging.getLogger("defend")
 _TICK = 0.05
@@ -50,7 +51,8 @@ class Gateway:
     def __init__(self, settings: GatewaySettings, rounds: int, superlink: str) -> None:
         self._settings, self._metrics = settings, Metrics()
         self._holder = Holder.open(settings.credentials, Role.SERVER, settings.pki)
-        self._campaign = Campaign(settings.out, rounds, self._holder.trust, self._metrics)
+        trust, releases = self._holder.trust, Releases(settings.release_folder)
+        self._campaign = Campaign(settings.out, rounds, trust, self._metrics, releases)
         link = SuperLink(superlink)
         self._nodes, self._turns = Nodes(link), Turns(link, self._metrics)
         self._versions = Versions(settings.out)

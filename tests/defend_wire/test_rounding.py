@@ -45,6 +45,8 @@ def turn(server, held, weights):
 def test_compression_is_lossless(content):
     steps = np.frombuffer(content, np.int8)
     assert entropy.unpack_steps(entropy.pack_steps(steps), len(steps)).tobytes() == content
+    wide = steps[: len(steps) // 2 * 2].view(np.int16)
+    assert (entropy.unpack_wide_steps(entropy.pack_wide_steps(wide), len(wide)) == wide).all()
     assert entropy.unpack_file(entropy.pack_file(content), len(content)) == content
 
 
@@ -61,7 +63,7 @@ def test_every_base_gives_the_same_model(change, scale):
 
 def test_rounding_is_slight_and_spares_the_output_layer_and_small_arrays():
     exact = model()
-    for rounded, error in (sent(exact).weights(), 0.04), (shipped(exact, "compact"), 0.015):
+    for rounded, error in (sent(exact).weights(), 0.07), (shipped(exact, "compact"), 0.02):
         assert 0 < (rounded["b"] - exact["b"]).std() < error
         assert all((rounded[n] == exact[n]).all() for n in ("head.weight", "bias", "count"))
     assert weights_sha256(shipped(exact, "int8")) == weights_sha256(exact)

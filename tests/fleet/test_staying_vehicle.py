@@ -8,6 +8,7 @@ from PIL import Image
 
 from client.held import HeldModel
 from client.status import vehicle_status
+from client.worker import sign_update
 from defend_cli.main import main
 from defend_wire import codec, records
 from pki import service
@@ -56,7 +57,7 @@ def test_images_come_and_go_and_the_car_drives(new_fleet, images, until, tmp_pat
 
         whole = play(swap_images)
         assert "Set aside 40 images of 'ice'" in car.output
-        assert "on 41 images, on the device c" in car.output
+        assert "on 41 images" in car.output and "Running tiny_cnn on c" in car.output
         assert play(drive_off) < 0.7 * whole
         assert "on 80 images" in car.output and not is_cached()
         assert vehicle_status(holder.folder)["activity"] == "paused"
@@ -77,7 +78,5 @@ def test_images_come_and_go_and_the_car_drives(new_fleet, images, until, tmp_pat
 
 
 def signed_reply(vehicle, instruction, model):
-    from client.worker import sign_update
-
     data = codec.encode(model, model, instruction.codec)
     return records.write_update(data, sign_update(vehicle.wallet, instruction.round, model, data))
