@@ -1,6 +1,6 @@
 """Verifying a run's log offline, against a root and heads that the server does not keep."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,8 +35,8 @@ class Findings:
     reinstatements: int = 0
     releases: list[str] = field(default_factory=list)
     """What became of the model, in order: `gate`, `hold`, `hand` or `rollback`."""
-    standings: dict[str, Standing] = field(default_factory=dict)
-    """The PKI's last decision on each link tag."""
+    reinstated_since: list[str] = field(default_factory=list)
+    """Link tags that the PKI reinstated when no server was running to log it."""
     unlodged: int = 0
     """Entries at the end of a live run's log that no head vouches for yet."""
 
@@ -48,8 +48,16 @@ def campaign_of(folder: RunFolder) -> str:
     return folder.run["plan"]["campaign"]
 
 
-def audit(path: Path, trust: Trust, heads: Sequence[Signed]) -> Findings:
-    """Check the chain, each signature and head, and that records and model agree with the log."""
+def audit(
+    path: Path,
+    trust: Trust,
+    heads: Sequence[Signed],
+    standings: Mapping[str, Standing] | None = None,
+) -> Findings:
+    """Check the chain, each signature and head, and that records and weights agree with the log.
+
+    `standings` are the PKI's latest decisions, as of the last of `heads` or later.
+    """
     folder = RunFolder(path)
     campaign = campaign_of(folder)
     lodged = _open_heads(trust, heads, campaign)
@@ -85,6 +93,8 @@ def audit(path: Path, trust: Trust, heads: Sequence[Signed]) -> Findings:
     # A live run may have gone on since the summary was read.
     if summary and not (live and summary != folder.summary()):
         _check_summary(summary, checker)
+    if standings is not None and not unlodged:
+        checker.findings.reinstated_since = _reinstated_since(checker.standings, standings)
     checker.findings.entries, checker.findings.unlodged = chain.entries, unlodged
     return checker.findings
 
@@ -113,6 +123,7 @@ class _Checker:
         self._trained_sha256 = ""
         self._out: dict[str, int] = {}
         """The round in which each vehicle that is out was excluded or revoked."""
+        self.standings: dict[str, Standing] = {}
         self.reinstated_late: set[str] = set()
         self.gate: Entry | None = None
         self.released_sha256: str | None = None
@@ -128,11 +139,11 @@ class _Checker:
                 self.excluded.add(entry["tag"])
                 self._out.setdefault(entry["tag"], entry["round"])
             case "revocation":
-                self.findings.standings[entry["tag"]] = Standing(True, entry["decision"])
+                self.standings[entry["tag"]] = Standing(True, entry["decision"])
                 self._out.setdefault(entry["tag"], entry["round"])
             case "reinstatement":
                 self.findings.reinstatements += 1
-                self.findings.standings[entry["tag"]] = Standing(False, entry["decision"])
+                self.standings[entry["tag"]] = Standing(False, entry["decision"])
                 self.excluded.discard(entry["tag"])
                 self.reinstated_late.add(entry["tag"])
                 self._out.pop(entry["tag"], None)
@@ -182,6 +193,22 @@ def _check_records(folder: RunFolder, hashes: list[str], live: bool) -> None:
         raise AuditError(f"{source} differs from the log")
     if chain.entries < len(hashes):
         raise AuditError("the log has more rounds or events than the run folder")
+
+
+def _reinstated_since(logged: Mapping[str, Standing], latest: Mapping[str, Standing]) -> list[str]:
+    """The revoked tags that the PKI has let back in. One that it has forgotten is a failure."""
+    readmitted = [
+        tag
+        for tag, standing in logged.items()
+        if standing.revoked and not (tag in latest and latest[tag].revoked)
+    ]
+    for tag in readmitted:
+        if tag not in latest or latest[tag].number < logged[tag].number:
+            raise AuditError(
+                f"the PKI has lost the revocation of {tag}; if it was restored from a backup, "
+                "start the server, which hands its revocations back"
+            )
+    return readmitted
 
 
 def _check_summary(summary: Entry, checker: _Checker) -> None:

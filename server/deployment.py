@@ -27,7 +27,9 @@ class GatewaySettings(Settings):
     metrics: Address = Field("127.0.0.1:9464", description="Where /metrics is served.")
     pki: Address | None = Field(None, description="The PKI. Unset: as the credentials say.")
     superlink: Address | None = Field(
-        None, description="A flower-superlink that you run on loopback. Unset: one is started."
+        None,
+        description="A flower-superlink that you run on loopback, where every local user can "
+        "control it. Unset: one is started, out of their reach.",
     )
     rate: float = Field(100, ge=1, description="The most calls a second from one vehicle.")
     linger: float = Field(

@@ -212,7 +212,9 @@ class RunFolder:
 
     def _json(self, path: Path) -> dict[str, Any]:
         with self._reading(path):
-            return json.loads(path.read_bytes())
+            if not isinstance(content := json.loads(path.read_bytes()), dict):
+                raise ValueError("it holds no JSON object")
+            return content
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[None]:

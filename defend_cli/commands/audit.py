@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,9 @@ from defend_cli.text import printable
 from defend_common.errors import InputError
 
 if TYPE_CHECKING:
+    from pki.crl import Standing
     from pki.messages import Signed
     from pki.trust import Trust
-    from server.audit import Findings
 
 FAILED = 1
 _STEPS = {
@@ -49,10 +50,9 @@ def audit_run(
     campaign = campaign_of(stored)
     if not (pki or (root and head)) and stored.run.get("testbed"):
         pki = folder / "pki"
-    trust, heads = _anchors(campaign, root, head, pki)
+    trust, heads, standings = _anchors(campaign, root, head, pki)
     try:
-        found = audit(folder, trust, heads)
-        later = _later_decisions(found, pki) if pki else []
+        found = audit(folder, trust, heads, standings)
     except (InputError, FileNotFoundError) as error:
         print(f"Audit FAILED: {printable(error)}", file=sys.stderr)
         return FAILED
@@ -64,41 +64,32 @@ def audit_run(
     )
     if found.releases:
         print("The model was " + ", then ".join(_STEPS[step] for step in found.releases))
-    for line in later:
-        print(line)
+    for tag in found.reinstated_since:
+        print(f"The PKI has reinstated {tag} since the log's last entry")
     if found.unlodged:
         print(f"The run is live, and no head covers its last {found.unlodged} entries yet")
     return 0
 
 
-def _later_decisions(found: "Findings", pki: Path) -> list[str]:
-    """Reinstatements that came when no server was running. A lost revocation is a failure."""
-    from pki.folder import Pki
-    from server.audit_log import AuditError
-
-    lines = []
-    with Pki(pki) as authority:
-        for tag, logged in found.standings.items():
-            now = authority.pca.standing(tag)
-            if logged.revoked and not now.revoked:
-                if now.number < logged.number:
-                    raise AuditError(
-                        f"the log has a revocation of {tag} that {pki} has lost; was the PKI "
-                        "restored from a backup?"
-                    )
-                lines.append(f"The PKI has reinstated {tag} since the log's last entry")
-    return lines
-
-
 def _anchors(
     campaign: str, root: Path | None, head: Path | None, pki: Path | None
-) -> tuple["Trust", list["Signed"]]:
+) -> tuple["Trust", list["Signed"], Mapping[str, "Standing"] | None]:
+    """The root, the heads and, where they are known, the PKI's latest decisions."""
+    from pki.crl import Crl
     from pki.folder import Pki
-    from pki.heads import read_heads
+    from pki.heads import read_crl, read_heads
     from pki.trust import Trust
 
     if root and head:
-        return Trust.load(root), read_heads(head)
+        trust, pem = Trust.load(root), read_crl(head)
+        try:
+            return (
+                trust,
+                read_heads(head),
+                Crl.parse(pem, trust, campaign).standings if pem else None,
+            )
+        except ValueError as error:
+            raise InputError(f"{head} does not fit this run and root: {error}") from error
     if not pki:
         raise InputError(
             "an audit needs what the server cannot have changed: give --root and --head "
@@ -106,4 +97,7 @@ def _anchors(
         )
     with Pki(pki) as authority:
         trust = Trust.load(root) if root else authority.trust
-        return trust, read_heads(head) if head else authority.ra.heads(campaign)
+        standings = {
+            tag: authority.pca.standing(tag) for tag in authority.ra.tags(campaign).values()
+        }
+        return trust, read_heads(head) if head else authority.ra.heads(campaign), standings

@@ -40,7 +40,9 @@ def job_of_testbed(settings: FleetSettings, out: Path) -> Job:
 
 
 if __name__ == "__main__":
-    text, out, superlink, desk = sys.argv[1:]
+    text, out, superlink, gateway = sys.argv[1:]
     serve(
-        lambda: job_of_testbed(FleetSettings.model_validate_json(text), Path(out)), superlink, desk
+        lambda: job_of_testbed(FleetSettings.model_validate_json(text), Path(out)),
+        superlink,
+        gateway,
     )

@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 
 from defend_cli.main import main
 from pki.certificates import Credential
+from pki.crl import Crl
 from pki.folder import Pki, PkiSettings
-from pki.heads import write_heads
+from pki.heads import read_crl, write_heads
 from pki.messages import Head
-from pki.trust import sign
-from server.audit import campaign_of
-from server.audit_log import AuditError, Chain, LogReader, LogWriter
+from pki.trust import Trust, sign
+from server.audit import audit, campaign_of
+from server.audit_log import AuditError, Chain, LogWriter
+from server.events import log_standings
+from server.releases import Releases
 from server.store import RunFolder
 
 CLIENTS, ROUNDS = 4, 12
@@ -146,17 +149,86 @@ def test_files_that_contradict_the_log_are_found(copy, fails, name, old, new, me
     assert message in fails()
 
 
+@pytest.mark.parametrize("name", ["backbone", "checkpoint", "model", "release"])
+def test_a_changed_byte_of_any_weights_is_found(copy, fails, name):
+    content = bytearray((path := copy / f"{name}.safetensors").read_bytes())
+    content[len(content) * 3 // 4] ^= 1
+    path.write_bytes(content)
+    assert path.name in fails()
+
+
+def test_a_damaged_backbone_is_not_shipped_by_hand(copy, capsys):
+    history = (copy / "server/releases/history.json").read_bytes()
+    (copy / "backbone.safetensors").write_bytes(
+        (copy / "backbone.safetensors").read_bytes()[:-4] + b"four"
+    )
+    assert main(["release", str(copy)]) == 2
+    assert "backbone.safetensors is damaged" in capsys.readouterr().err
+    assert (copy / "server/releases/history.json").read_bytes() == history
+
+
+def test_a_release_by_hand_happens_once_and_rolls_back_as_far_as_the_first(copy, capsys):
+    releases = Releases(copy / "server/releases")
+    assert [main(["release", str(copy), "--reason", "a trial"]) for _ in range(2)] == [0, 0]
+    assert [main(["release", str(copy), "--rollback"]) for _ in range(2)] == [0, 2]
+    assert "none to return to" in capsys.readouterr().err
+    first, by_hand, back = (entry.release for entry in releases.history())
+    assert (back.model, back.how) == (first.model, "rollback")
+    assert first.time < by_hand.time < back.time
+    assert main(["audit", str(copy)]) == 0
+    assert "by the gate, then released by hand, then rolled back" in capsys.readouterr().out
+    events = copy / "events.json"
+    events.write_text(events.read_text().replace("a trial", "another reason"))
+    assert main(["audit", str(copy)]) == 1
+
+
+def test_a_reinstatement_after_the_last_round_reaches_the_reader_and_the_audit(copy, capsys):
+    folder = RunFolder(copy)
+    (tag,) = folder.blacklist()
+    assert main(["pki", "reinstate", str(copy / "pki"), tag]) == 0
+    assert main(["audit", str(copy)]) == 0
+    assert f"has reinstated {tag} since" in capsys.readouterr().out
+    assert main(["pki", "heads", str(copy / "pki"), "--out", str(copy / "heads.json")]) == 0
+    trust = Trust.load(copy / "pki/root.pem")
+    crl = Crl.parse(read_crl(copy / "heads.json"), trust, campaign_of(folder))
+    assert [log_standings(copy, crl) for _ in range(2)] == [True, True]  # as the gateway does
+    assert [(event.kind, event.tag) for event in folder.events()[1:]] == [("reinstatement", tag)]
+    assert folder.blacklist() == frozenset()
+    assert main(["audit", str(copy), "--head", str(sign_head(copy))]) == 0
+    assert "1 reinstatements" in capsys.readouterr().out
+
+
+def test_a_pki_that_has_lost_a_revocation_is_found(copy):
+    with Pki(copy / "pki") as pki:
+        trust, heads = pki.trust, pki.ra.heads(campaign_of(RunFolder(copy)))
+    with pytest.raises(AuditError, match="lost the revocation"):
+        audit(copy, trust, heads, standings={})
+
+
+def test_an_update_of_a_vehicle_that_is_out_is_found(copy, fails):
+    record = RunFolder(copy).round(2)
+    record["fleet"]["standings"] = [[min(record["verdicts"]), [True, 1]]]
+    assert "has been out since round 2" in fails("--head", rewrite(copy, record))
+
+
+def sign_head(run):
+    """A file with a head of the log as it is now."""
+    head = Head(campaign=campaign_of(RunFolder(run)), **vars(LogWriter(RunFolder(run)).chain))
+    write_heads(run / "heads.json", [sign(Credential.load(run / "server/credential.pem"), head)])
+    return run / "heads.json"
+
+
+def rewrite(run, record):
+    """Replace a round, and write the log and its head anew."""
+    (run / "rounds" / f"{record['round']:06d}.json").write_text(json.dumps(record))
+    (run / "audit.jsonl").unlink()
+    return sign_head(run)
+
+
 def test_a_server_cannot_invent_an_update_even_with_a_head_for_it(copy, fails):
     record = RunFolder(copy).round(2)
     record["fleet"]["statements"] = RunFolder(copy).round(1)["fleet"]["statements"]
-    (copy / "rounds" / "000002.json").write_text(json.dumps(record))
-    (copy / "audit.jsonl").unlink()
-    LogWriter(RunFolder(copy))
-    reader = LogReader(copy)
-    list(reader.news())
-    head = Head(campaign=campaign_of(RunFolder(copy)), **vars(reader.chain))
-    write_heads(copy / "heads.json", [sign(Credential.load(copy / "server/credential.pem"), head)])
-    assert "another campaign, round or model" in fails("--head", copy / "heads.json")
+    assert "another campaign, round or model" in fails("--head", rewrite(copy, record))
 
 
 def test_another_root_does_not_pass(fails, tmp_path):
