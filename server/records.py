@@ -83,8 +83,6 @@ class RoundRecord(_Record):
     """The PKI's decisions since the round before: a link tag, whether it is revoked, a number."""
     retired: list[str] = Field([], validation_alias=AliasPath("fleet", "retired"))
     """The tags among `standings` that were retired, and not revoked for a fault."""
-    versions: dict[str, str] = {}
-    """The software of each vehicle that answered."""
 
 
 class Recall(_Record):

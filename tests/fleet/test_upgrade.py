@@ -15,7 +15,9 @@ from server.releases import Releases
 from server.store import RunFolder
 
 COMMIT = "567f430"
-SIMULATION = ["--model", "tiny_cnn", "--train", "head", "--learning-rate", "1", "--flip", "wet:dry", "--alpha", "100", "--clients", "8", "--per-round", "8", "--malicious", "0.25", "--rounds", "12"]
+TRAINING = "--model tiny_cnn --train head --learning-rate 1 --flip wet:dry --alpha 100"
+SIMULATION = f"{TRAINING} --clients 8 --per-round 8 --malicious 0.25 --rounds 12".split()
+TESTBED = f"{TRAINING} --clients 2 --malicious 0 --rounds 1".split()
 STOP_AFTER_ROUND_10 = """
 import sys
 from defend_cli.main import main
@@ -30,8 +32,8 @@ main(sys.argv[1:])
 def old(tmp_path_factory):
     """Runs Python with the code of that commit."""
     code, root = tmp_path_factory.mktemp("old"), Path(__file__).parents[2]
-    if not (root / ".git").exists():
-        pytest.skip("this is not a git checkout")
+    if subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=root).returncode:
+        pytest.skip(f"this checkout lacks the history back to commit {COMMIT}")
     archive = subprocess.check_output(["git", "archive", COMMIT], cwd=root)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(code, filter="data")
@@ -69,8 +71,7 @@ def test_an_unfinished_run_resumes_with_its_ratings_blacklist_and_meaning(old, i
 def test_a_fleets_run_pki_credentials_and_model_go_on(old, new_fleet, capsys):
     with new_fleet() as fleet:
         out, image = fleet.out, fleet.images / "dry" / "0.png"
-        options = [*SIMULATION[:-8], "--clients", 2, "--malicious", 0, "--rounds", 1]
-        old("-m", "defend_cli", "testbed", "--out", out, "--data", fleet.images, *options)
+        old("-m", "defend_cli", "testbed", "--out", out, "--data", fleet.images, *TESTBED)
         car = next((out / "vehicles").iterdir())
         log, key = (out / "audit.jsonl").read_bytes(), (car / "credential.pem").read_bytes()
         released = (out / "release.safetensors").read_bytes()

@@ -2,8 +2,18 @@ import pytest
 
 from defend_cli.main import main
 
-SMALL = """--model tiny_cnn --classes dry,water,ice --flip water:dry --train-size 300 --test-size 150
-    --validation-per-class 20 --clients 8 --per-round 6 --rounds 3 --malicious 0""".split()
+SMALL = {
+    "model": "tiny_cnn",
+    "classes": "dry,water,ice",
+    "flip": "water:dry",
+    "malicious": 0,
+    "train_size": 300,
+    "test_size": 150,
+    "validation_per_class": 20,
+    "clients": 8,
+    "per_round": 6,
+    "rounds": 3,
+}
 
 
 @pytest.fixture(scope="session")
@@ -14,12 +24,11 @@ def defend():
 
 @pytest.fixture(scope="session")
 def small():
-    """Options of a simulation that takes a moment. Later options replace them."""
+    """Options of a simulation that takes a moment. A change to None leaves one out."""
 
     def small(**changes):
-        options = dict(zip(SMALL[::2], SMALL[1::2], strict=True))
-        options |= {"--" + name.strip("_").replace("_", "-"): v for name, v in changes.items()}
-        return [f"{name}={value}" for name, value in options.items() if value is not None]
+        given = {name: value for name, value in (SMALL | changes).items() if value is not None}
+        return [f"--{name.strip('_').replace('_', '-')}={value}" for name, value in given.items()]
 
     return small
 

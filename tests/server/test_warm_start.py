@@ -31,7 +31,8 @@ def test_a_run_begins_where_the_earlier_one_ended(trained, continued, train):
 
 
 def test_an_exported_model_gives_its_answers_again(trained, continued, defend, tmp_path):
-    assert defend("export", trained / "full", "--to", model := tmp_path / "car.safetensors") == 0
+    model = tmp_path / "car.safetensors"
+    assert defend("export", trained / "full", "--to", model) == 0
     run = continued(model, train="head", **STANDING_STILL)
     assert run.summary()["confusion"] == RunFolder(trained / "full").summary()["confusion"]
     assert run.gate().ship
@@ -62,7 +63,8 @@ def test_an_unfinished_run_is_exported_and_continued_as_it_would_ship(
 def test_a_run_resumes_to_the_same_end_when_its_source_has_gone(
     trained, continued, defend, tmp_path
 ):
-    assert defend("export", trained / "head", "--to", model := tmp_path / "car.safetensors") == 0
+    model = tmp_path / "car.safetensors"
+    assert defend("export", trained / "head", "--to", model) == 0
     whole = continued(model, "whole", train="head", rounds=3)
     halted = continued(model, train="head", rounds=1)
     model.unlink()
