@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--below",
         type=float,
-        default=0.2,
+        default=0.1,
         metavar="P",
         help="doubt a label to which the model gives less probability; default: %(default)s",
     )
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if not 0 < args.below <= 1:
-        raise InputError(f"--below must be a probability above 0, such as 0.2, not {args.below:g}")
+        raise InputError(f"--below must be a probability above 0, such as 0.1, not {args.below:g}")
     from defend_cli.models import open_model_or_run
     from road_task.evaluation import answers_of
     from road_task.spreadsheet import as_text
