@@ -9,7 +9,7 @@ from torch import nn
 from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, WEIGHT_RATE
 from road_task.models import Classifier
 from road_task.settings import TrainingSettings
-from road_task.weights import Weights
+from road_task.weights import FEATURE_MEAN, Weights
 
 
 class StockModel(nn.Sequential):
@@ -26,7 +26,9 @@ class StockModel(nn.Sequential):
         return ((pixels.to(self.device) - self.mean) / self.std).permute(0, 3, 1, 2)
 
     def load(self, weights: Weights) -> None:
-        self.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        state = {name: torch.from_numpy(array) for name, array in weights.items()}
+        self.centre = state.pop(FEATURE_MEAN, torch.zeros(self.head.in_features)).to(self.device)
+        self.load_state_dict(state)
 
     def weights(self) -> Weights:
         return {name: value.cpu().clone().numpy() for name, value in self.state_dict().items()}
@@ -51,9 +53,10 @@ class StockModel(nn.Sequential):
             nn.functional.cross_entropy(self.head(features), labels).backward()
             if finetune:
                 nn.utils.clip_grad_norm_(self.backbone.parameters(), MOST_GRADIENT_NORM)
-                energy = features.detach().square().sum(1).mean()
-                self.head.weight.grad *= WEIGHT_RATE / rate / (energy + 1)
-                self.head.bias.grad *= BIAS_RATE / rate
+                variance = (features.detach() - self.centre).square().sum(1).mean()
+                weight, bias = self.head.weight.grad, self.head.bias.grad
+                weight.sub_(bias.outer(self.centre)).mul_(WEIGHT_RATE / rate / (variance + 1))
+                bias.mul_(BIAS_RATE / rate).sub_(weight @ self.centre)
             optimiser.step()
 
     @torch.inference_mode()

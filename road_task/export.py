@@ -14,7 +14,7 @@ from road_task.errors import TaskError
 from road_task.model_file import INPUT, OUTPUT, Card, format_of, open_model, with_checksum
 from road_task.models import Classifier
 from road_task.settings import TrainingSettings
-from road_task.weights import PIXEL_MEAN, PIXEL_STD, Weights, weights_sha256
+from road_task.weights import EXTRAS, Weights, weights_sha256
 
 OPSET = 18
 TOLERANCE = 1e-3
@@ -47,7 +47,7 @@ def export(
 
 
 def _safetensors(network: Classifier, card: Card) -> bytes:
-    layers = {n: a for n, a in network.get_weights().items() if n not in (PIXEL_MEAN, PIXEL_STD)}
+    layers = {n: a for n, a in network.get_weights().items() if n not in EXTRAS}
     return save(layers, card.to_metadata())
 
 

@@ -16,12 +16,12 @@ from road_task.local_training import LocalTraining, autocast
 from road_task.models import Classifier
 from road_task.one_pixel import OnePixelLayers
 from road_task.settings import TrainingSettings
-from road_task.weights import HEAD, Weights
+from road_task.weights import FEATURE_MEAN, HEAD, Weights
 
 _GLOBAL_STATE = threading.RLock()
 """Guards torch's one generator, and the GPU, on which only one thread may record a graph."""
 _PIXELS_IN_A_PASS = 16 * 224 * 224
-_PIXELS_FOR_STATISTICS = 64 * 224 * 224
+_PIXELS_FOR_STATISTICS = 128 * 224 * 224
 
 
 @contextmanager
@@ -57,12 +57,17 @@ class FullLearner:
             net = Classifier(settings, self._classes, initialise=True)
             if settings.recipe == "paper":
                 return net.get_weights()
-            if samples and settings.from_scratch:
+            if samples:
                 count = max(8, _PIXELS_FOR_STATISTICS // settings.side**2)
-                chosen = np.random.default_rng(seed).permutation(len(samples))[:count]
-                net.measure_statistics(torch.from_numpy(samples.read(chosen)))
-        # No gradient passes an output layer of zeros, so that layer learns before the backbone.
+                samples = samples.take(
+                    np.random.default_rng(seed).permutation(len(samples))[:count]
+                )
+            if samples and settings.from_scratch:
+                net.measure_statistics(torch.from_numpy(samples.read()))
         weights = net.get_weights()
+        if samples:
+            weights[FEATURE_MEAN] = self.features(weights, samples).mean(axis=0)
+        # No gradient passes an output layer of zeros, so that layer learns before the backbone.
         return weights | {name: np.zeros_like(weights[name]) for name in HEAD}
 
     def prepare(self, images: Samples) -> Samples:
@@ -77,12 +82,12 @@ class FullLearner:
         ):
             if (net, frozen_head) not in self._trainings:
                 self._trainings[net, frozen_head] = LocalTraining(
-                    net, self._settings, self.hardware, self.pass_size, frozen_head
+                    net, self._settings, self.hardware, frozen_head
                 )
             self._trainings[net, frozen_head].run(samples, seed)
             trained = net.get_weights()
         check_finite(trained, self._settings.learning_rate)
-        return self._one_pixel.restore(trained, weights)
+        return weights | self._one_pixel.restore(trained, weights)
 
     def features(self, weights: Weights, samples: Samples) -> np.ndarray:
         parts = [slice(at, at + self.pass_size) for at in range(0, len(samples), self.pass_size)]

@@ -69,9 +69,8 @@ def _read(path: Path, model: str) -> tuple[State, Weights]:
     recorded = _recorded_hash(path)
     if recorded and recorded != weights_sha256({name: t.numpy() for name, t in state.items()}):
         raise TaskError(f"{path} is damaged: it does not match its recorded hash")
-    if all(name in state for name in _PIXELS):
-        return state, {name: state.pop(name).float().numpy().reshape(3) for name in _PIXELS}
-    return state, _hub_pixels(path)
+    own = {name: state.pop(name).float().numpy().reshape(3) for name in _PIXELS if name in state}
+    return state, own or _hub_pixels(path)
 
 
 def _flattened(checkpoint: Mapping[Any, Any], prefix: str = "") -> State:

@@ -34,7 +34,7 @@ class Learner(Protocol):
     """How many calls at once it takes to keep this machine busy."""
 
     def initial(self, seed: int, samples: Samples | None = None) -> Weights:
-        """The first global model. Its BatchNorm statistics may come from unlabelled `samples`."""
+        """The first global model. Fine-tuning takes statistics, but no labels, from `samples`."""
 
     def prepare(self, images: Samples) -> Samples:
         """Turn images into the input that the other methods take."""

@@ -18,9 +18,11 @@ from road_task.sgd import Sgd
 MOST_GRADIENT_NORM = 2.0
 """In fine-tuning, a longer gradient of the backbone is shortened to this."""
 WEIGHT_RATE = 8.0
-"""In fine-tuning, the output weights' learning rate times the mean squared length of features."""
+"""In fine-tuning, the output weights' learning rate times the total variance of the features."""
 BIAS_RATE = 0.16
 """In fine-tuning, the learning rate of the output biases."""
+PIXELS_IN_A_PART = 4 * 224 * 224
+"""Where BatchNorm does not need a batch whole, a CPU takes it in parts that fit its cache."""
 
 _IMAGES_ON_DEVICE = 4096
 _GRAPHED = {"tiny_cnn", *TIMM_NAMES.values()}  # others may wait for the device in mid-step
@@ -37,14 +39,8 @@ class LocalTraining:
     """Trains `net` in place, for one client after another."""
 
     def __init__(
-        self,
-        net: Classifier,
-        settings: TrainingSettings,
-        hardware: Hardware,
-        part_size: int,
-        frozen_head: bool,
+        self, net: Classifier, settings: TrainingSettings, hardware: Hardware, frozen_head: bool
     ) -> None:
-        """Where it changes only rounding, a batch passes in parts of `part_size` images."""
         self._net, self._settings, self._hardware = net, settings, hardware
         self._finetune = settings.recipe == "finetune"
         self._backbone = list(net.backbone.parameters())
@@ -54,6 +50,7 @@ class LocalTraining:
         scaled = hardware.precision == "float16"
         self._scaler = torch.amp.GradScaler(hardware.device, init_scale=2.0**10, enabled=scaled)
         on_cuda, needs_batch = hardware.device == "cuda", net.batch_norms and not self._finetune
+        part_size = max(1, PIXELS_IN_A_PART // settings.side**2)
         self._part_size = settings.batch_size if on_cuda or needs_batch else part_size
         self._take_step: Callable[[torch.Tensor, torch.Tensor], None] = self._step
         if on_cuda and not scaled and net.name in _GRAPHED:
@@ -93,29 +90,32 @@ class LocalTraining:
 
     def _step(self, images: torch.Tensor, labels: torch.Tensor) -> None:
         parts = -(-len(labels) // self._part_size)
-        energy = sum(
+        variance = sum(
             self._add_gradient(*part, len(labels))
             for part in zip(images.chunk(parts), labels.chunk(parts), strict=True)
         )
         self._scaler.unscale_(self._sgd)  # type: ignore[arg-type]
         if self._finetune:
-            self._rescale_gradients(energy)
+            self._rescale_gradients(variance)
         self._scaler.step(self._sgd)  # type: ignore[arg-type]
         self._scaler.update()
         self._sgd.zero_grad()
 
     def _add_gradient(self, images: torch.Tensor, labels: torch.Tensor, total: int) -> torch.Tensor:
-        """Add one part's gradient. Returns its share of the mean squared length of features."""
+        """Add one part's gradient. Returns its share of the features' variance."""
         with autocast(self._hardware):
             features = self._net.features(images).float()
         loss = nn.functional.cross_entropy(self._net.head(features), labels, reduction="sum")
         self._scaler.scale(loss / total).backward(inputs=self._parameters)
-        return features.detach().square().sum() / total
+        return (features.detach() - self._net.feature_running_mean).square().sum() / total
 
-    def _rescale_gradients(self, energy: torch.Tensor | int) -> None:
-        """Bound the backbone's step, and size the output layer's by the features."""
+    def _rescale_gradients(self, variance: torch.Tensor | int) -> None:
+        """Bound the backbone's step, and take the output layer's as if features were centred."""
         nn.utils.clip_grad_norm_(self._backbone, MOST_GRADIENT_NORM, foreach=True)
-        head, rate = self._net.head, self._settings.learning_rate
-        if head.weight.grad is not None and head.bias.grad is not None:
-            head.weight.grad *= WEIGHT_RATE / rate / (energy + 1)
-            head.bias.grad *= BIAS_RATE / rate
+        weight, bias = self._net.head.weight.grad, self._net.head.bias.grad
+        if weight is not None and bias is not None:
+            centre, rate = self._net.feature_running_mean, self._settings.learning_rate
+            weight -= bias.outer(centre)
+            weight *= WEIGHT_RATE / rate / (variance + 1)
+            bias *= BIAS_RATE / rate
+            bias -= weight @ centre

@@ -9,7 +9,7 @@ from defend_common.spelling import did_you_mean
 from road_task.errors import TaskError
 from road_task.initial_weights import load_backbone
 from road_task.settings import TrainingSettings
-from road_task.weights import PIXEL_MEAN, PIXEL_STD, Weights
+from road_task.weights import EXTRAS, FEATURE_MEAN, PIXEL_MEAN, PIXEL_STD, Weights
 
 TIMM_NAMES = {
     "resnet18": "resnet18.tv_in1k",
@@ -24,6 +24,7 @@ class Classifier(nn.Module):
 
     pixel_mean: torch.Tensor
     pixel_std: torch.Tensor
+    feature_running_mean: torch.Tensor
 
     def __init__(self, settings: TrainingSettings, classes: int, initialise: bool = False) -> None:
         """Build the network. `initialise` gives its backbone the weights that `settings` name."""
@@ -38,11 +39,12 @@ class Classifier(nn.Module):
             self.backbone, config = backbone, vars(backbone)["pretrained_cfg"]
             width = getattr(backbone, "head_hidden_size", None) or vars(backbone)["num_features"]
         self.head = nn.Linear(width, classes)
-        self._usual_pixels = {
-            name: 255 * np.array(config[key], np.float32)
-            for name, key in ((PIXEL_MEAN, "mean"), (PIXEL_STD, "std"))
+        self._defaults = {
+            PIXEL_MEAN: 255 * np.array(config["mean"], np.float32),
+            PIXEL_STD: 255 * np.array(config["std"], np.float32),
+            FEATURE_MEAN: np.zeros(width, np.float32),
         }
-        for name, values in self._usual_pixels.items():
+        for name, values in self._defaults.items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
         if source not in ("pretrained", "random"):
             self.set_weights(load_backbone(self.backbone, self.name, source))
@@ -71,23 +73,25 @@ class Classifier(nn.Module):
         self.features(images)
 
     def get_weights(self) -> Weights:
-        """A copy of the parameters and buffers, and of the normalisation if it is unusual."""
-        state, usual = self.state_dict(), self._usual_pixels
-        if any(self.get_buffer(name).tolist() != usual[name].tolist() for name in usual):
-            state |= {name: self.get_buffer(name) for name in usual}
+        """A copy of the layers' arrays, and of the extra ones that differ from their defaults."""
+        state = self.state_dict() | {
+            name: buffer
+            for name, buffer in self.named_buffers(recurse=False)
+            if not np.array_equal(buffer.cpu().numpy(), self._defaults[name])
+        }
         plain = torch.contiguous_format
         return {name: t.clone(memory_format=plain).cpu().numpy() for name, t in state.items()}
 
     def set_weights(self, weights: Weights) -> None:
-        """Overwrite the arrays that `weights` names, and the normalisation."""
+        """Overwrite the arrays that `weights` names. The other extra ones are reset."""
         state = self.state_dict() | dict(self.named_buffers(recurse=False))
-        for name, array in (self._usual_pixels | weights).items():
+        for name, array in (self._defaults | weights).items():
             state[name].copy_(torch.from_numpy(np.require(array, requirements="W")))
 
     def set_all_weights(self, weights: Weights) -> None:
         """Overwrite every array. Refuses weights that lack one, or have one that does not fit."""
         own = {(name, tuple(value.shape)) for name, value in self.state_dict().items()}
-        given = {(n, array.shape) for n, array in weights.items() if n not in self._usual_pixels}
+        given = {(n, array.shape) for n, array in weights.items() if n not in EXTRAS}
         if odd := own ^ given:
             raise TaskError(f"the weights do not fit {self.name}: see the array {min(odd)[0]!r}")
         self.set_weights(weights)

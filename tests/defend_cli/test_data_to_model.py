@@ -11,7 +11,6 @@ from PIL import Image
 
 from defend_cli.main import main
 from road_task.model_file import read_weights
-from road_task.weights import weights_sha256
 
 CLASSES = ["<script>", "=fresh_snow", "pavé"]
 SMALL = "--model tiny_cnn --defense fedavg --clients 3 --per-round 3 --rounds 2 --malicious 0"
@@ -129,4 +128,4 @@ def test_an_unfinished_run_exports_the_model_of_its_last_round(work, tmp_path, c
     (run / "model.safetensors").unlink()
     assert main(["export", str(run), "--to", str(car := tmp_path / "car.safetensors")]) == 0
     assert "after round 2" in capsys.readouterr().out
-    assert weights_sha256(read_weights(car)[1]) == summary["model_sha256"]
+    assert read_weights(car)[0].model_sha256 == summary["model_sha256"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from road_task import full, hardware
+from road_task import full, hardware, local_training
 from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.full import FullLearner
@@ -14,7 +14,7 @@ from road_task.minibatches import batches
 from road_task.models import Classifier
 from road_task.one_pixel import OnePixelLayers
 from road_task.settings import PAPER_SGD, TrainingSettings
-from road_task.weights import weights_sha256
+from road_task.weights import fixed_arrays, weights_sha256
 
 
 def settings_of(model="tiny_cnn", **more):
@@ -35,20 +35,22 @@ def plain_training(settings, start, samples):
     net, finetune = Classifier(settings, 3).double(), settings.recipe == "finetune"
     net.set_weights(start)
     net.train(not finetune)
-    rate = settings.learning_rate
+    rate, centre = settings.learning_rate, net.feature_running_mean
+    # Here the output layer works on centred features, and its bias makes up for that.
+    net.head.bias.data += net.head.weight.data @ centre
     optimiser = torch.optim.SGD(net.parameters(), rate, settings.momentum)
     for batch in batches(len(samples), settings, seed=0):
-        features = net.features(torch.from_numpy(samples.read(batch)))
+        features = net.features(torch.from_numpy(samples.read(batch))) - centre
         labels = torch.from_numpy(samples.labels[batch])
         torch.nn.functional.cross_entropy(net.head(features), labels).backward()
         if finetune:
             torch.nn.utils.clip_grad_norm_(net.backbone.parameters(), MOST_GRADIENT_NORM)
-            net.head.weight.grad *= (
-                WEIGHT_RATE / rate / (features.square().sum(1).mean() + 1).item()
-            )
+            variance = features.square().sum(1).mean().item()
+            net.head.weight.grad *= WEIGHT_RATE / rate / (variance + 1)
             net.head.bias.grad *= BIAS_RATE / rate
         optimiser.step()
         optimiser.zero_grad()
+    net.head.bias.data -= net.head.weight.data @ centre
     return net
 
 
@@ -63,16 +65,17 @@ def plain_training(settings, start, samples):
         ("deit_tiny", 32, "finetune", 2),
     ],
 )
-def test_training_ends_where_plain_torch_does(model, side, recipe, epochs):
+def test_training_ends_where_plain_torch_does(monkeypatch, model, side, recipe, epochs):
     settings = settings_of(model, image_size=side, recipe=recipe, epochs=epochs)
     learner, samples = FullLearner(settings, 3), tinted(11, side)
-    learner.pass_size = 4  # a batch in unequal parts, unless BatchNorm needs it whole
+    # A batch goes in unequal parts, unless BatchNorm needs it whole.
+    monkeypatch.setattr(local_training, "PIXELS_IN_A_PART", 4 * side**2)
     start = learner.initial(0, samples)
     found = learner.train(start, samples, seed=0)
 
     net = plain_training(settings, start, samples)
     expected = net.get_weights()
-    assert [(n, a.shape) for n, a in found.items()] == [(n, a.shape) for n, a in expected.items()]
+    assert {n: a.shape for n, a in found.items()} == {n: a.shape for n, a in expected.items()}
     for names in dict(net.backbone.named_parameters("backbone")), expected:
         error, change = (
             np.linalg.norm([np.linalg.norm(expected[name] - other[name]) for name in names])
@@ -91,7 +94,9 @@ def test_fine_tuning_learns_at_once_and_keeps_the_statistics_that_the_server_mea
     assert weights_sha256(learner.initial(0, unlabelled)) == weights_sha256(start)
     trained = learner.train(start, samples, seed=0)
     assert (logits(learner, trained, samples).argmax(axis=1) == samples.labels).mean() > 0.9
-    for name in (name for name in start if "running" in name):
+    fixed = fixed_arrays(start, "finetune")
+    assert len(fixed) == 7
+    for name in fixed:
         assert np.array_equal(trained[name], start[name]) and start[name].std() > 0
     assert weights_sha256(learner.train(start, samples, seed=0)) == weights_sha256(trained)
 
