@@ -12,6 +12,8 @@ from road_task.data.samples import Samples
 from road_task.learner import Weights, cores, make_learner
 from road_task.settings import TrainingSettings
 
+_BEFORE_RECIPES = {"recipe": "paper", "precision": "float32"}
+"""What a plan means that names neither, from a campaign that began before these settings."""
 log = logging.getLogger("defend")
 
 
@@ -23,7 +25,7 @@ class Trainer:
     def __init__(self, assignment: Assignment, data: Path, device: str) -> None:
         self._plan, self._data = assignment.plan, data
         # All weights come through the gateway, so the server can name no file and no download.
-        values = {**self._plan.training, "weights": "random", "device": device}
+        values = {**_BEFORE_RECIPES, **self._plan.training, "weights": "random", "device": device}
         self._settings = TrainingSettings(**values)
         classes = len(self._plan.classes)
         self._learner = make_learner(self._settings, classes, assignment.backbone, cores())

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from defend_wire import codec, records
 from defend_wire.entropy import Undecodable
 from defend_wire.rounding import RoundedModel
 from road_task.settings import TrainingSettings
+from server.broadcast import Broadcast
 from server.settings import RunSettings
 
 
@@ -36,6 +38,10 @@ class VehicleChannel:
     def __init__(self, settings: RunSettings, classes: Sequence[str]) -> None:
         self.settings, self.classes = settings, list(classes)
         self._training = shared_training(settings)
+        self.broadcast: Broadcast | None = None
+        """Codes the models. A simulation saves that time, and sends the same rounded models."""
+        self.sent_sha256 = ""
+        """The hash of the latest model that was coded."""
 
     def roster(self, grid: Grid) -> dict[str, int]:
         return {node.name: node.node_id for node in grid.get_nodes() if node.name}
@@ -43,24 +49,32 @@ class VehicleChannel:
     def pack(
         self, number: int, model: Weights, config: ConfigRecord, clients: Sequence[str]
     ) -> list[RecordDict]:
-        # Simulated clients get the rounded model that vehicles would decode, and skip the coding.
-        record = records.blob_record(save(RoundedModel.of(model, self.settings.codec).weights()))
+        if self.broadcast:
+            self.sent_sha256, parcels = self.broadcast.send(model, clients)
+        else:
+            rounded = RoundedModel.of(model, self.settings.codec).weights()
+            parcels = [("", records.blob_record(save(rounded)))] * len(clients)
+        instruction = partial(
+            records.Instruction,
+            round=number,
+            codec=self.settings.codec,
+            classes=self.classes,
+            training=self._training,
+            model_sha256=self.sent_sha256,
+            model_bytes=sum(array.nbytes for array in model.values()),
+        )
+        seeds = (training_seed(self.settings.seed, number, client) for client in clients)
         return [
-            records.write_instruction(self._instruction(number, client, model), record, config)
-            for client in clients
+            records.write_instruction(instruction(seed=seed, base_sha256=base), record, config)
+            for seed, (base, record) in zip(seeds, parcels, strict=True)
         ]
 
     def unpack(self, client: str, content: RecordDict, model: Weights) -> Weights | None:
         """The client's change, applied to the exact model and not to the rounded one."""
+        if self.broadcast:
+            self.broadcast.confirm(client, self.sent_sha256)
         data = records.read_update(content)
         try:
             return codec.decode(data, model, self.settings.codec) if data else None
         except Undecodable as error:
             raise BadReply(str(error)) from error
-
-    def _instruction(self, number: int, client: str, model: Weights) -> records.Instruction:
-        seed = training_seed(self.settings.seed, number, client)
-        size = sum(array.nbytes for array in model.values())
-        return records.Instruction(
-            number, seed, self.settings.codec, self.classes, self._training, model_bytes=size
-        )

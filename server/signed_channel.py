@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
@@ -39,7 +38,7 @@ class SignedChannel(VehicleChannel):
         """The latest round, with the hash of the rounded model that was sent."""
         self.source_sha256 = ""
         """The hash of the exact model behind that one."""
-        self._broadcast = Broadcast(settings.codec)
+        self.broadcast = Broadcast(settings.codec)
         self.statements: dict[str, dict[str, str]] = {}
         """The valid statements of the latest round, by link tag."""
 
@@ -49,14 +48,9 @@ class SignedChannel(VehicleChannel):
     def pack(
         self, number: int, model: Weights, config: ConfigRecord, clients: Sequence[str]
     ) -> list[RecordDict]:
-        sha256, parcels = self._broadcast.send(model, clients)
-        self.asked = Asked(self.asked.campaign, number, sha256, time.time())
+        contents = super().pack(number, model, config, clients)
+        self.asked = Asked(self.asked.campaign, number, self.sent_sha256, time.time())
         self.source_sha256, self.statements = weights_sha256(model), {}
-        contents = []
-        for client, (base, record) in zip(clients, parcels, strict=True):
-            instruction = self._instruction(number, client, model)
-            instruction = replace(instruction, model_sha256=sha256, base_sha256=base)
-            contents.append(records.write_instruction(instruction, record, config))
         return contents
 
     def unpack(self, client: str, content: RecordDict, model: Weights) -> Weights | None:
@@ -72,5 +66,4 @@ class SignedChannel(VehicleChannel):
         if statement.update_sha256 != hashlib.sha256(records.read_update(content)).hexdigest():
             raise BadReply("the signature is for another update")
         self.statements[client] = signed.model_dump()
-        self._broadcast.confirm(client, statement.model_sha256)
         return super().unpack(client, content, model)
