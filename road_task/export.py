@@ -2,20 +2,28 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from safetensors.numpy import save
 
+from road_task import int8
+from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.model_file import INPUT, OUTPUT, Card, format_of, open_model, with_checksum
 from road_task.models import Classifier
 from road_task.settings import TrainingSettings
 from road_task.weights import EXTRAS, Weights, weights_sha256
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_FLOATS = "pixels"
 OPSET = 18
 TOLERANCE = 1e-3
 """How far an exported model's logits may be from the trained one's, relative to the largest."""
@@ -37,42 +45,80 @@ def export(
     network.set_all_weights(frozen | weights)
     mean, std = (tuple(each.tolist()) for each in (network.pixel_mean, network.pixel_std))
     card = Card(network.name, tuple(classes), settings.side, mean, std, weights_sha256(weights))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
-        partial = Path(folder, path.name)
-        partial.write_bytes(with_checksum(serialise(network, card)))
-        _check(network, partial)
-        partial.replace(path)
+    with _draft_of(path) as draft:
+        draft.write_bytes(with_checksum(serialise(network, card)))
+        _check(network, draft)
     return card
 
 
+def export_int8(
+    settings: TrainingSettings,
+    classes: Sequence[str],
+    weights: Weights,
+    frozen: Weights,
+    path: Path,
+    images: Samples,
+) -> tuple[Card, list[int8.Recall]]:
+    """Like `export`, as ONNX in 8 bits. Labelled `images` set its ranges, and then test it."""
+    import onnx
+
+    if format_of(path) != ".onnx":
+        raise TaskError(f"an int8 export is an ONNX file, so {path} must end in .onnx")
+    with _draft_of(path) as draft:
+        exact = draft.with_name("float32-" + draft.name)
+        card = export(settings, classes, weights, frozen, exact)
+        int8.quantise(exact, draft, images)
+        draft.write_bytes(with_checksum(_with_card(onnx.load(draft), card)))
+        return card, int8.compare(open_model(exact)[1], open_model(draft)[1], classes, images)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """A file in a folder of its own, which becomes `path` unless the block raises."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
+        yield (draft := Path(folder, path.name))
+        draft.replace(path)
+
+
 def _safetensors(network: Classifier, card: Card) -> bytes:
-    layers = {n: a for n, a in network.get_weights().items() if n not in EXTRAS}
+    layers = {name: array for name, array in network.get_weights().items() if name not in EXTRAS}
     return save(layers, card.to_metadata())
 
 
 def _onnx(network: Classifier, card: Card) -> bytes:
-    import onnx
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    from onnx import TensorProto, helper
 
     # The exporter's warnings are about its own insides, and `_check` judges the result.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             network,
-            (torch.zeros(2, card.side, card.side, 3, dtype=torch.uint8),),
-            input_names=[INPUT],
+            (torch.zeros(2, card.side, card.side, 3),),
+            input_names=[_FLOATS],
             output_names=[OUTPUT],
-            dynamic_shapes=({0: "count"},),
+            dynamic_shapes=({0: torch.export.Dim("count", min=1)},),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
-    # Each node carries a stack trace, with the paths of the machine that exported it.
-    ClearMetadataAndDocStringPass()(program.model)
+    program.optimize()
     model = program.model_proto
-    onnx.helper.set_model_props(model, card.to_metadata())
+    graph = model.graph
+    # TensorRT lets only a Cast read bytes, so the graph is exported for floats and gets one here.
+    graph.input[0].name, graph.input[0].type.tensor_type.elem_type = INPUT, TensorProto.UINT8
+    graph.node.insert(0, helper.make_node("Cast", [INPUT], [_FLOATS], to=TensorProto.FLOAT))
+    # The notes include stack traces, with the paths of the machine that exported it.
+    for part in graph, *graph.node, *graph.input, *graph.output, *graph.value_info:
+        part.ClearField("metadata_props")
+    return _with_card(model, card)
+
+
+def _with_card(model: "ModelProto", card: Card) -> bytes:
+    from onnx import helper
+
+    helper.set_model_props(model, card.to_metadata())
     return model.SerializeToString()
 
 

@@ -1,9 +1,10 @@
 """`defend export`: a run's model as one file."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from defend_cli.text import printable
+from defend_cli.text import printable, table
 from defend_common.errors import InputError
 
 
@@ -11,6 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run, finished or not")
     parser.add_argument(
         "--to", type=Path, required=True, metavar="FILE", help="a .onnx or .safetensors file"
+    )
+    parser.add_argument(
+        "--int8",
+        type=Path,
+        metavar="IMAGES",
+        help="write ONNX in 8 bits, fitted to and tested on these labelled images",
     )
 
 
@@ -27,9 +34,19 @@ def run(args: argparse.Namespace) -> None:
         print(f"The run has not finished. This is its model after round {done}.")
     weights, frozen = folder.weights()
 
-    from road_task.export import export
+    from road_task.data.load import load_labelled
+    from road_task.export import export, export_int8
 
-    card = export(folder.training, folder.classes, weights, frozen, args.to)
+    settings, classes = folder.training, folder.classes
+    if args.int8:
+        images = load_labelled(args.int8, settings.side, classes, folder.settings.get("task"))
+        for problem in images.skipped:
+            print(f"Skipped {printable(problem)}", file=sys.stderr)
+        card, recalls = export_int8(settings, classes, weights, frozen, args.to, images.samples)
+        rows = [[r.name, str(r.images), f"{r.float32:.1%}", f"{r.int8:.1%}"] for r in recalls]
+        print(table(["class", "images", "recall in float32", "in int8"], rows, "<>"))
+    else:
+        card = export(settings, classes, weights, frozen, args.to)
     print(
         f"Wrote {args.to} ({args.to.stat().st_size / 2**20:.1f} MiB): {card.model}, "
         f"{card.side} px, classes {printable(', '.join(card.classes))}"

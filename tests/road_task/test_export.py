@@ -3,13 +3,17 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from safetensors.numpy import save_file
 
+from road_task import int8
 from road_task.data.images import resize
+from road_task.data.samples import Samples
 from road_task.errors import TaskError
-from road_task.export import export
+from road_task.export import export, export_int8
+from road_task.learner import make_learner
 from road_task.model_file import open_model, read_weights
 from road_task.models import Classifier
 from road_task.predict import predict
@@ -56,6 +60,21 @@ def test_onnx_runtime_alone_gives_the_same_logits(tmp_path, model):
     assert json.loads(metadata["classes"]) == list(CLASSES)
     assert json.loads(metadata["preprocessing"])["side"] == 32
     assert sys.prefix.encode() not in path.read_bytes()
+    assert [n.op_type for n in onnx.load(path).graph.node if "images" in n.input] == ["Cast"]
+
+
+def test_an_int8_export_keeps_its_answers_or_is_refused(tmp_path):
+    labels = np.arange(90) % 3
+    pixels = np.random.default_rng(0).integers(200, size=(90, 32, 32, 3), dtype=np.uint8)
+    pixels += 50 * np.eye(3, dtype=np.uint8)[labels, None, None]
+    images, learner = Samples(pixels, np.arange(90), labels, np.arange(90)), make_learner(TINY, 3)
+    weights = learner.train(learner.initial(0, images), images, seed=0)
+    _, recalls = export_int8(TINY, CLASSES, weights, {}, path := tmp_path / "m.onnx", images)
+    assert [(r.images, r.float32, r.int8) for r in recalls] == [(30, 1, 1)] * 3
+    assert path.stat().st_size < sum(array.nbytes for array in weights.values()) / 2
+    forward = open_model(path)[1]
+    with pytest.raises(TaskError, match=r"recall of dry falls from 100\.0% to 0\.0%"):
+        int8.compare(forward, lambda batch: -forward(batch), CLASSES, images)
 
 
 @pytest.fixture
