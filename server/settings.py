@@ -69,7 +69,11 @@ class RunSettings(TrainingSettings):
     per_round: int = Field(20, ge=1, description="Clients asked to train in a round.")
     rounds: int = Field(60, ge=1, le=999_999, description="Rounds of training.")
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes every random choice.")
-    codec: Codec = Field("int8", description="How a client encodes its change to the model.")
+    codec: Codec = Field(
+        "compact",
+        description="How models travel. compact: coded changes both ways. int8, int4: quantised "
+        "updates and a float32 model. float32: exact.",
+    )
     round_timeout: float | None = Field(
         None,
         gt=0,
