@@ -19,7 +19,8 @@ async def download(link: Link, plan: Plan, file: File, path: Path) -> None:
         content = await asyncio.to_thread(unpack_file, packed.read_bytes(), file.size)
     except Undecodable:
         content = b""
-    packed.unlink()
+    for leftover in (packed, *path.parent.glob(".*.partial")):  # also of files no longer offered
+        leftover.unlink()
     if File.of_content(content) != file:
         raise Refused(Reason.FORGED, f"{path.name} is not the file that the server signed")
     write_private(path, content)

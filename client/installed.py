@@ -24,10 +24,13 @@ class Installed:
         self.model, self.previous = folder / MODEL, folder / PREVIOUS
         self.candidate = folder / CANDIDATE
         """Where a new model lies until it is accepted."""
+        self._declined: Release | None = None
 
     def wants(self, release: Release) -> bool:
-        """Whether a release is newer than the one in use."""
-        if not (self.model.exists() and (current := self._signature(self.model))):
+        """Whether a release is newer than the one in use, and not declined since the start."""
+        if release == self._declined and self.model.exists():
+            return False
+        if not (current := self._signature(self.model)):
             return True
         return release != current.release and release.time >= current.release.time
 
@@ -67,9 +70,11 @@ class Installed:
             await fetch(self.candidate)
         # With no model to lose, the signature is all that a vehicle asks for.
         objection = await check(self._check_of(release, current)) if current else ""
-        if not objection:
+        if objection:
+            self._declined = release  # the file stays, for another check after the next start
+        else:
             self._swap(signature)
-        self.candidate.unlink()
+            self.candidate.unlink()
         return objection
 
     def _check_of(self, release: Release, current: File) -> Check:

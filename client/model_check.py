@@ -25,11 +25,11 @@ def objection(check: Check) -> str:
     """Why the vehicle should not use the new model, or nothing."""
     try:
         card, forward = new = open_model(check.new)
-    except InputError as error:
-        return str(error)
-    noise = np.random.default_rng(0).integers(0, 256, (2, card.side, card.side, 3), np.uint8)
-    if not np.isfinite(forward(noise)).all():
-        return "its outputs are not finite"
+        noise = np.random.default_rng(0).integers(0, 256, (2, card.side, card.side, 3), np.uint8)
+        if not np.isfinite(forward(noise)).all():
+            return "its outputs are not finite"
+    except (InputError, RuntimeError) as error:  # torch raises the latter
+        return f"it does not run: {error}"
     try:
         current = open_model(check.current) if check.current else None
     except InputError:  # a model that does not run is worth less than one that does

@@ -69,13 +69,11 @@ class Session:
             )
 
     async def _take_offer(self, plan: Plan, signed: Signed) -> None:
-        release, declined = plan.offer.release, self.state.now.declined
+        release = plan.offer.release
         if self.state.update(held=plan.offer.held) and plan.offer.held:
             log.warning("The server holds back this campaign's model: %s", plan.offer.held)
         self.installed.repair()
         if not release or not self.installed.wants(release):
-            return
-        if declined and declined.release == release and self.installed.model.exists():
             return
         objection = await self.installed.take(
             release,

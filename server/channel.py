@@ -16,6 +16,7 @@ from defend_wire import codec, records
 from defend_wire.entropy import Undecodable
 from defend_wire.rounding import RoundedModel
 from road_task.settings import TrainingSettings
+from road_task.weights import fixed_arrays
 from server.broadcast import Broadcast
 from server.settings import RunSettings
 
@@ -73,8 +74,11 @@ class VehicleChannel:
         """The client's change, applied to the exact model and not to the rounded one."""
         if self.broadcast:
             self.broadcast.confirm(client, self.sent_sha256)
-        data = records.read_update(content)
+        if not (data := records.read_update(content)):
+            return None
         try:
-            return codec.decode(data, model, self.settings.codec) if data else None
+            update = codec.decode(data, model, self.settings.codec)
         except Undecodable as error:
             raise BadReply(str(error)) from error
+        # Honest training leaves these alone, and a defence would not see every change to them.
+        return update | fixed_arrays(model, self.settings.recipe)

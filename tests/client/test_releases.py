@@ -113,12 +113,12 @@ def test_the_same_model_again_leaves_the_previous_one_alone(car):
 @pytest.mark.parametrize("baseline", [SOME_BASELINE, None])
 def test_a_model_that_is_worse_on_the_cars_images_is_declined(car, baseline):
     assert "100 points worse" in car.offer("bad", 11, baseline=baseline)
-    assert car.models == ["good"]
+    assert (car.offer("bad", 11, baseline=baseline), car.models) == (None, ["good"])
 
 
 @pytest.mark.parametrize("how", ["gate", "hand", "rollback"])
 def test_a_model_that_does_not_run_is_declined(car, how):
-    assert "as a model" in car.offer("broken", 11, how)
+    assert "does not run" in car.offer("broken", 11, how)
     assert car.models == ["good"]
 
 

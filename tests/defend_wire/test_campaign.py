@@ -1,9 +1,12 @@
 """Whole runs under the compact codec."""
 
+import numpy as np
 import pytest
 
 from benchmarks.upload import campaign
+from defend_wire import codec, records
 from road_task.learner import make_learner
+from server.channel import VehicleChannel
 from testbed.settings import SimulationSettings
 from testbed.simulation import simulate
 
@@ -39,3 +42,11 @@ def test_a_campaign_takes_a_tenth_of_the_bytes(coded):
     assert transfers * sum(array.nbytes for array in model.values()) > 10 * sum(
         coded["bytes"].values()
     )
+
+
+def test_a_vehicle_cannot_change_what_fine_tuning_leaves_alone():
+    settings = SimulationSettings(**RUN)
+    model = {"bn.running_var": np.ones(3, "f"), "head.bias": np.ones(3, "f")}
+    data = codec.encode({name: 2 * array for name, array in model.items()}, model, "compact")
+    update = VehicleChannel(settings, "abc").unpack("car", records.write_update(data), model)
+    assert (update["bn.running_var"][0], update["head.bias"][0]) == (1, 2)

@@ -40,7 +40,7 @@ def test_images_come_and_go_and_the_car_drives(new_fleet, images, until, tmp_pat
             model = held.receive(instruction, coded)
             car.says(f"Round {instruction.round}: trained")
             meanwhile()
-            other.answer(message, signed_reply(other, instruction, model))
+            other.answer(message, marked_reply(other, instruction, model))
             record = fleet.record(instruction.round)
             assert record["verdicts"][fleet.tag(holder)]["status"] == "accepted"
             assert record["fleet"]["sent_sha256"] == weights_sha256(model)
@@ -69,14 +69,19 @@ def test_images_come_and_go_and_the_car_drives(new_fleet, images, until, tmp_pat
         assert main(["vehicle", "--status", "--json", "--credentials", str(holder.folder)]) == 0
         status = json.loads(capsys.readouterr().out)
         assert (status["running"], status["round"], status["model"]["problem"]) == (True, 4, "")
-        assert [(v["round"], v["reason"]) for v in status["verdicts"]] == [
-            (number, "marked") for number in range(1, 5)
+        assert [(v["round"], v["status"], v["reason"]) for v in status["verdicts"]] == [
+            (number, "accepted", "marked") for number in range(1, 5)
         ]
         assert main(["vehicle", "--status", "--credentials", str(holder.folder)]) == 0
         assert "40 of ice" in capsys.readouterr().out
+
+        assert fleet.start_vehicle(other.holder, "--wait", 0).status() != 0
+        assert "excluded in round 4: marked" in vehicle_status(other.holder.folder)["exclusion"]
         pki.stop(0)
 
 
-def signed_reply(vehicle, instruction, model):
-    data = codec.encode(model, model, instruction.codec)
+def marked_reply(vehicle, instruction, model):
+    """Four of these exclude their sender."""
+    update = model | {"head.bias": model["head.bias"] + np.float32(1000)}
+    data = codec.encode(update, model, instruction.codec)
     return records.write_update(data, sign_update(vehicle.wallet, instruction.round, model, data))
