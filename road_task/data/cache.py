@@ -39,12 +39,18 @@ def cached_rows(
     `produce` gets the positions in `keys` that have no intact row, and yields a value of type
     `row` for each, or None, which gives the row number `MISSING`.
     """
+    asked = {key: at for at, key in enumerate(keys)}
+    with ExitStack() as stack:
+        with _locked(name) as folder:
+            table = stack.enter_context(_opened(folder, row.itemsize))
+        checked = table.intact(asked)  # outside the lock, so that processes do not queue for it
+        if len(checked) == len(asked):
+            return table.mapped(row), np.array([checked[key] for key in keys], np.int64)
     with _locked(name) as folder, _opened(folder, row.itemsize) as table:
-        places = {key: number for number, key in enumerate(table.keys)}
-        asked = {key: at for at, key in enumerate(keys)}
-        stored = sorted(places[key] for key in asked if key in places)
-        intact = {table.keys[number]: number for number in stored if table.read(number)}
-        if damaged := len(stored) - len(intact):
+        places = {key: number for number, key in enumerate(table.keys) if key in asked}
+        intact = {key: number for key, number in checked.items() if places.get(key) == number}
+        intact |= table.intact(places.keys() - intact.keys())
+        if damaged := len(places) - len(intact):
             log.warning("Rebuilding %d entries of the cache %s that fail a check", damaged, folder)
         wanted = [at for key, at in asked.items() if key not in intact]
         for at, value in zip(wanted, produce(wanted) if wanted else (), strict=True):
@@ -100,6 +106,10 @@ class _Table:
         value = self._rows.read(self._row_bytes)
         return value if self._sums.read(_SUM_BYTES) == _checksum(self.keys[number], value) else None
 
+    def intact(self, keys: Container[bytes]) -> dict[bytes, int]:
+        """The row number of each of `keys` that passes its check."""
+        return {key: at for at, key in enumerate(self.keys) if key in keys and self.read(at)}
+
     def write(self, number: int, key: bytes, value: bytes) -> None:
         self.keys[number : number + 1] = [key]
         records = (self._rows, value), (self._sums, _checksum(key, value)), (self._keys, key)
@@ -111,7 +121,7 @@ class _Table:
     def mapped(self, row: np.dtype) -> np.ndarray:
         if not self.keys:
             return np.empty(0, row)
-        return np.memmap(self._rows.name, row, "r", shape=(len(self.keys),))
+        return np.memmap(self._rows, row, "r", shape=(len(self.keys),))
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:

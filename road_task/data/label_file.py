@@ -78,6 +78,11 @@ class _Labels:
                 f"The labels in {self.source.root} are {', '.join(sorted(classes))}, which name "
                 "splits. Head that column 'split', and add a column 'label' with the classes."
             )
+        if typos := sorted(name for name in classes if name.rstrip(".,;:") in classes - {name}):
+            raise TaskError(
+                f"The labels in {self.source.root} include {typos[0]!r} and "
+                f"{typos[0].rstrip('.,;:')!r}. Write one class in one way."
+            )
         folders = defaultdict(list)
         for name in self.found:
             *parts, file = name.split("/")

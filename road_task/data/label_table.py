@@ -25,8 +25,9 @@ _LABEL = ("label", "labels", "class", "class_name", "classname", "category", "su
 _LABEL_ID = ("class_id", "classid", "label_id", "category_id", "target")
 _SPLIT = ("split", "subset", "train")
 _TRAIN_COLUMN = {"true": TRAIN, "false": TEST}  # as in StreetSurfaceVis
-_TICKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
-_NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "?", "_", "unlabeled", "unlabelled"}
+_TICKS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "inf", "null", "?", "_", "unlabeled", "unlabelled"}
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
 class NotALabelFile(TaskError):
@@ -123,9 +124,13 @@ def _find_columns(name: str, names: list[str], rows: list[list[str]]) -> _Column
     by_content = [at for at in rest if values[at] and values[at] <= SPLIT_NAMES.keys()]
     # Among columns of 0 and 1, "train" is a class.
     split = only("split", (named(_SPLIT) if label is not None else []) or by_content)
-    ticks = [at for at in rest if label is None and at != split and names[at] not in _FILE_ID]
-    one_hot = len(ticks) > 1 and all(values[at] <= _TICKS.keys() for at in ticks)
-    if file is None or (label is None and not one_hot):
+    ticks = [
+        at
+        for at in rest
+        if label is None and at != split and names[at] not in _FILE_ID
+        if 2 * sum(_tick(cells[at]) is not None for cells in rows) > len(rows) and values[at]
+    ]
+    if file is None or (label is None and len(ticks) < 2):
         raise _no_header(name)
     return _Columns(file, label, ticks, split)
 
@@ -134,9 +139,9 @@ def _label(where: str, cells: list[str], header: list[str], columns: _Columns) -
     if columns.label is not None:
         label = cells[columns.label]
     else:
-        if wrong := [at for at in columns.ticks if plain(cells[at] or "0") not in _TICKS]:
+        if wrong := [at for at in columns.ticks if _tick(cells[at]) is None]:
             raise TaskError(f"{where}: {header[wrong[0]]} is {cells[wrong[0]]!r}, not 0 or 1.")
-        ticked = [header[at] for at in columns.ticks if _TICKS[plain(cells[at] or "0")]]
+        ticked = [header[at] for at in columns.ticks if _tick(cells[at])]
         if len(ticked) > 1:
             raise TaskError(
                 f"{where}: the image has the classes {ticked[0]!r} and {ticked[1]!r}, "
@@ -145,9 +150,18 @@ def _label(where: str, cells: list[str], header: list[str], columns: _Columns) -
         label = "".join(ticked)
     if _CONTROL.search(label):
         raise TaskError(f"{where}: the label {label!r} holds a control character.")
-    if whole := re.fullmatch(r"(-?\d+)[.,]0+", label):  # pandas writes 1 so beside a missing value
-        return whole[1]
-    return None if plain(label) in _NO_LABEL else label
+    return None if plain(label) in _NO_LABEL or _SHEET_ERROR.fullmatch(label) else _whole(label)
+
+
+def _tick(cell: str) -> bool | None:
+    return _TICKS.get(_whole(cell).lower())
+
+
+def _whole(text: str) -> str:
+    """`1` for `1.0` and `1.00e+00`, as programs write a column that has a missing value."""
+    if re.fullmatch(r"-?\d{1,9}\.\d+([eE][+-]?\d\d?)?", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return text
 
 
 def _split(where: str, text: str) -> int:

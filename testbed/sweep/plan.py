@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict
 
 from defend_common.config import by_field, read_toml, validate
 from defend_common.spelling import did_you_mean
+from road_task.data.settings import DataSettings
 from road_task.errors import TaskError
-from testbed.settings import SimulationSettings
+from testbed.settings import FleetSettings, SimulationSettings
 
 MAX_RUNS = 20_000
 Figure = Literal["curves", "rates", "confusion", "clusters"]
@@ -86,8 +87,8 @@ def read_plan(path: Path) -> list[Grid]:
             labels = dict(zip(axes, point, strict=True))
             options = {**base, **cases.get(labels.get("case", ""), {}), **values, **labels}
             options.pop("case", None)
-            runs = (validate(SimulationSettings, options | seed, where) for seed in seeds)
-            cells.append(Cell(labels, {_folder(run): _located(run, path.parent) for run in runs}))
+            runs = dict(_run(options | seed, path.parent, where) for seed in seeds)
+            cells.append(Cell(labels, runs))
         grids.append(Grid(heading.name, heading.figures, cells))
     return grids
 
@@ -97,21 +98,35 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:40]
 
 
+def files_named(settings: FleetSettings) -> dict[str, Path]:
+    """The settings, besides `data`, that name a file or a folder."""
+    texts = {
+        name: text
+        for name in ("defense", "attack")
+        if (text := vars(settings)[name]).endswith(".py")
+    }
+    if settings.weights not in ("pretrained", "random"):
+        texts["weights"] = settings.weights
+    files = {name: Path(text) for name, text in texts.items()}
+    return files | ({"from_": settings.from_} if settings.from_ else {})
+
+
+def _run(options: Mapping[str, Any], home: Path, where: str) -> tuple[str, SimulationSettings]:
+    """A run's name, and its settings with their paths taken as relative to `home`."""
+    written = validate(DataSettings, {"data": options.get("data")}, where).data
+    located = {"data": (home / written).resolve()} if written else {}
+    settings = validate(SimulationSettings, {**options, **located}, where)
+    paths = {
+        name: (home / file.expanduser()).resolve() for name, file in files_named(settings).items()
+    }
+    typed = {name: type(vars(settings)[name])(path) for name, path in paths.items()}
+    return _folder(settings.model_copy(update={"data": written})), settings.model_copy(update=typed)
+
+
 def _folder(settings: SimulationSettings) -> str:
     """Equal settings share a folder, whichever grid asks for them."""
-    decisive = settings.model_dump_json(exclude_defaults=True, exclude={"engine", "workers"})
-    digest = hashlib.sha256(decisive.encode()).hexdigest()[:12]
+    defaults = {name: field.default for name, field in SimulationSettings.model_fields.items()}
+    defaults |= settings.recipe_defaults
+    decisive = {name for name, value in settings if value != defaults[name]} - {"engine", "workers"}
+    digest = hashlib.sha256(settings.model_dump_json(include=decisive).encode()).hexdigest()[:12]
     return f"{slug(Path(settings.defense).stem)}-seed{settings.seed}-{digest}"
-
-
-def _located(settings: SimulationSettings, folder: Path) -> SimulationSettings:
-    """Take the paths in `settings` as relative to `folder`."""
-    texts: Mapping[str, str] = settings.model_dump(include={"defense", "attack", "weights"})
-    paths: dict[str, Any] = {
-        name: str((folder / text).resolve())
-        for name, text in texts.items()
-        if text.endswith((".py", ".safetensors"))
-    }
-    if settings.data:
-        paths["data"] = (folder / settings.data).resolve()
-    return settings.model_copy(update=paths)

@@ -1,28 +1,31 @@
 """A whole sweep, and its folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from road_task.errors import TaskError
 from server.files import write_bytes, write_json
 from testbed.sweep import tables
-from testbed.sweep.plan import read_plan, slug
+from testbed.sweep.outdated import set_aside_outdated
+from testbed.sweep.plan import Grid, read_plan, slug
 from testbed.sweep.runner import run_all
 
 
-def sweep(file: Path, out: Path, jobs: int) -> str:
+def sweep(file: Path, out: Path, jobs: int | None = None) -> str:
     """Finish a sweep file's runs in `out`, and write tables and figures. Returns the tables."""
     grids = read_plan(file)
     if out.exists() and any(out.iterdir()) and not (out / "sweep.json").exists():
         raise TaskError(f"{out} is not empty and holds no sweep; choose a new folder")
     (folder := out / "runs").mkdir(parents=True, exist_ok=True)
-    write_json(out / "sweep.json", tables.results(grids, folder))
     runs = {folder / name: run for g in grids for c in g.cells for name, run in c.runs.items()}
+    if not (out / "sweep.json").exists():
+        _write_tables(grids, out)  # marks the folder as a sweep's
+    set_aside_outdated(runs, out)
+    _write_tables(grids, out)
     failures = run_all(runs, jobs)
 
-    results = tables.results(grids, folder)
-    write_json(out / "sweep.json", results)
-    write_bytes(out / "results.md", (text := tables.markdown(results)).encode())
-    write_bytes(out / "results.csv", tables.spreadsheet(results).encode("utf-8-sig"))
+    results = _write_tables(grids, out)
     from testbed.sweep.figures import draw
 
     for number, (grid, table) in enumerate(zip(grids, results["grids"], strict=True), 1):
@@ -34,4 +37,12 @@ def sweep(file: Path, out: Path, jobs: int) -> str:
             f"{len(failures)} of {len(runs)} runs failed and are not in the tables in {out}. "
             f"The first, {path.name}: {error}"
         )
-    return text
+    return tables.markdown(results)
+
+
+def _write_tables(grids: Sequence[Grid], out: Path) -> dict[str, Any]:
+    results = tables.results(grids, out / "runs")
+    write_json(out / "sweep.json", results)
+    write_bytes(out / "results.md", tables.markdown(results).encode())
+    write_bytes(out / "results.csv", tables.spreadsheet(results).encode("utf-8-sig"))
+    return results

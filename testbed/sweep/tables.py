@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from defend_common.setting_names import option_of
 from road_task.spreadsheet import as_text
 from server.store import RunFolder
 from testbed.sweep.plan import Cell, Grid
@@ -17,8 +18,10 @@ CLEAR_ATTACK = 10
 """An attacker that changes fewer labels than this is hard to tell from an honest client."""
 COLUMNS = {
     "gacc": "GAcc %",
+    "balanced": "Balanced %",
     "srec": "SRec %",
     "asr": "ASR %",
+    "reverse": "Reverse %",
     "attackers": "Attackers",
     "attackers_excluded": "Excluded",
     "clear_excluded": f"Of those with {CLEAR_ATTACK}+ flips %",
@@ -36,7 +39,7 @@ def markdown(sweep: dict[str, Any]) -> str:
     """A table for each grid. A figure is the mean ± the standard deviation over the seeds."""
     lines = []
     for grid in sweep["grids"]:
-        header = [*grid["rows"][0]["labels"], "Runs", *COLUMNS.values()]
+        header = [*map(option_of, grid["rows"][0]["labels"]), "Runs", *COLUMNS.values()]
         rows = [
             [
                 *map(_plain_markdown, row["labels"].values()),
@@ -70,7 +73,8 @@ def _row(cell: Cell, runs: Path) -> dict[str, Any]:
     names = [name for name in cell.runs if (runs / name / "summary.json").exists()]
     outcomes = [_outcome(RunFolder(runs / name)) for name in names]
     row = {"labels": cell.labels, "runs": names, "synthetic": any(o["synthetic"] for o in outcomes)}
-    return row | {key: _spread([o[key] for o in outcomes if o[key] is not None]) for key in COLUMNS}
+    known = {key: [o[key] for o in outcomes if o.get(key) is not None] for key in COLUMNS}
+    return row | {key: _spread(values) for key, values in known.items()}
 
 
 def _outcome(folder: RunFolder) -> dict[str, Any]:

@@ -53,9 +53,10 @@ def test_a_column_of_splits_is_known_by_its_values(read):
     assert (listing.classes, listing.splits.tolist()) == (("x", "y"), [TRAIN, VALIDATION])
 
 
-def test_a_missing_value_is_no_class_and_images_without_a_row_are_named(read):
-    listing = read("id,label\na,dry\n007,NaN\n")
-    assert (listing.classes, listing.unlisted) == (("dry",), ("img/b é.png",))
+@pytest.mark.parametrize("missing", ["NaN", "n/a", "#DIV/0!", "-"])
+def test_a_missing_value_is_no_class_and_images_without_a_row_are_named(read, missing):
+    listing = read(f"id,label\na,1.000e+01\n007,{missing}\n")
+    assert (listing.classes, listing.unlisted) == (("10",), ("img/b é.png",))
 
 
 def test_the_columns_of_streetsurfacevis(read):
@@ -80,6 +81,8 @@ def test_rows_without_an_image_or_a_label_are_named(read):
         ("img/a.png,train\nimg/007.png,test\n", "which name splits"),
         ("file,width,height\na,16,24\n", "needs a header"),
         ("file,dry,wet\na,1,1\n", "line 2: the image has the classes 'dry' and 'wet'"),
+        ("file,dry,wet\na,1,0\n007,0,1\nx/c,0,yes\n", "line 4: wet is 'yes', not 0 or 1"),
+        (CLEAN + "007,dry.\n", "include 'dry.' and 'dry'"),
         ("file,label,class\na,x,y\n", "'label' and 'class' could both"),
         (CLEAN + "c.png,dry\n", "line 4: 'c.png' could be x/c.png or y/c.png"),
         (CLEAN + "a,wet road\n", "line 4: img/a.png is listed earlier"),
