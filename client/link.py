@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import grpc
+from cryptography import x509
 
 from client.pieces import PieceSize
 from defend_common.retry import Retry
 from defend_wire import fleet_api
 from defend_wire.statements import File, Part, Plan
 from pki import tls
-from pki.certificates import Role
+from pki.certificates import Role, subject_of, to_pem
 from pki.errors import Reason, Refused
 from pki.messages import Signed
 from pki.trust import Trust
@@ -46,7 +47,7 @@ class GaveUp(Refused):
 
 
 class _NoConnection(Refused):
-    """The handshake failed. Whatever the reason, it may be a hotspot's, and pass."""
+    """No good server answers. Whatever the reason, it may be a hotspot's, and pass."""
 
 
 class Link:
@@ -62,7 +63,7 @@ class Link:
         )
         self._down, self._up = PieceSize(), PieceSize()
         self._channels: dict[int, grpc.aio.Channel] = {}
-        self._probed = False
+        self._server: x509.Certificate | None = None
         self._connecting = asyncio.Lock()
 
     async def close(self) -> None:
@@ -130,6 +131,7 @@ class Link:
         signed = Signed.model_validate_json(await self.call(fleet_api.PLAN, b""))
         plan, server = self._trust.open(signed, Plan, Role.SERVER)
         server.check_time(time.time())
+        self._wallet.revoked_servers.check(server)
         if plan.campaign != self._wallet.campaign.id:
             raise Refused(Reason.CAMPAIGN, "the server's plan is for another campaign")
         return plan, signed
@@ -158,29 +160,38 @@ class Link:
             raise
 
     async def _channel(self) -> grpc.aio.Channel:
-        async with self._connecting:
-            if not self._probed:
-                try:
-                    # gRPC would report every fault of a handshake as an outage.
-                    await asyncio.to_thread(tls.probe, self._address, self._trust, SERVER)
-                except Refused as cause:
-                    raise _NoConnection(cause.reason, str(cause)) from cause
-                self._probed = True
+        server = await self._checked_server()
         slot = self._wallet.slot(now := time.time())
         if slot not in self._channels:
-            tls_ = grpc.ssl_channel_credentials(
-                self._trust.pem.encode(), *self._wallet.pseudonym(now).tls_pair
+            # gRPC does not show whom it has reached, so it may trust the checked certificate alone.
+            credentials = grpc.ssl_channel_credentials(
+                to_pem(server).encode(), *self._wallet.pseudonym(now).tls_pair
             )
             # A channel that is dropped, and not closed, lets its calls in progress finish.
-            self._channels = {slot: grpc.aio.secure_channel(self._address, tls_, _OPTIONS)}
+            self._channels = {slot: grpc.aio.secure_channel(self._address, credentials, _OPTIONS)}
         return self._channels[slot]
+
+    async def _checked_server(self) -> x509.Certificate:
+        """The certificate of the peer, if it is a server's and is not revoked."""
+        async with self._connecting:
+            try:
+                if self._server is None:
+                    peer = self._address, self._trust, SERVER
+                    self._server = await asyncio.to_thread(tls.peer_certificate, *peer)
+                if subject_of(self._server).role != Role.SERVER:
+                    raise Refused(Reason.ROLE, f"{self._address} is the PKI, and not the server")
+                self._wallet.revoked_servers.check(self._server)
+            except Refused as cause:
+                self._channels, self._server = {}, None
+                raise _NoConnection(cause.reason, str(cause)) from cause
+            return self._server
 
     def _disconnect(self, failed: grpc.aio.Channel) -> None:
         """Make the next try on a new connection, with small pieces."""
         self._down.reset()
         self._up.reset()
         if failed in self._channels.values():
-            self._channels, self._probed = {}, False
+            self._channels, self._server = {}, None
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -64,6 +64,7 @@ class Turns:
         self._pulling: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._last_pulled: dict[int, Proto] = {}
         self._wake_events: dict[int, asyncio.Event] = {}
+        metrics.awaited.set_function(lambda: sum(bool(self._open(node)) for node in self._turns))
 
     def expect(self, expectation: Expectation) -> None:
         """Begin a round, and wake its vehicles."""

@@ -5,7 +5,8 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -185,6 +186,84 @@ class Fleet:
 
     def metric(self, name, **labels):
         return next(s.value for s in self.metrics() if (s.name, s.labels) == (name, labels))
+
+
+class Training:
+    """Real vehicles train with two scripted ones, which hold each round open until `play`."""
+
+    def __init__(self, fleet, real, *vehicle_options, **settings):
+        self.fleet, self._options = fleet, vehicle_options
+        self.settings = {"per_round": real + 2, "min_vehicles": real + 2, **settings}
+        self.holders = [fleet.holder() for _ in range(real)]
+        self.vehicles = [fleet.start_vehicle(holder, *vehicle_options) for holder in self.holders]
+        self.is_over = False
+        fleet.start_pki()
+        self.start_campaign()
+
+    def start_campaign(self):
+        self.fleet.start_server(**self.settings)
+        self.tags = [self.fleet.tag(holder) for holder in self.holders]
+        self.scripted = [self.fleet.scripted(), self.fleet.scripted()]
+
+    def restart_vehicle(self, index):
+        self.vehicles[index].kill()
+        self.vehicles[index] = self.fleet.start_vehicle(self.holders[index], *self._options)
+
+    def open_round(self):
+        """The scripted vehicles' messages. They rejoin a restarted server as an agent would."""
+
+        def rejoin_and_receive():
+            for vehicle in self.scripted:
+                try:
+                    vehicle.call("SendNodeHeartbeat")
+                except Refused as refusal:
+                    if refusal.reason != "node_unknown":
+                        raise
+                    vehicle.activate()
+            return [vehicle.receive() for vehicle in self.scripted]
+
+        return _until(rejoin_and_receive)
+
+    def await_real_replies(self):
+        """The scripted vehicles' messages, once the round waits for them alone."""
+        messages = self.open_round()
+
+        def the_rest_are_in():
+            for vehicle in self.scripted:
+                vehicle.call("SendNodeHeartbeat")
+            return self.fleet.metric("defend_replies_awaited") == len(self.scripted)
+
+        _until(the_rest_are_in)
+        return messages
+
+    def play(self, marked=None):
+        """Play a round, in which `marked` earns a strike. Each real update must get into it."""
+        for vehicle, message in zip(self.scripted, self.await_real_replies(), strict=True):
+            number = self.fleet.reply(vehicle, message, vehicle is marked)
+        record = self.fleet.record(number)
+        assert {record["verdicts"][tag]["status"] for tag in self.tags} == {"accepted"}
+        return record
+
+
+@pytest.fixture(scope="module")
+def _shared_training():
+    """Holds a module's one `Training`, and what ends it."""
+    with ExitStack() as stack:
+        yield SimpleNamespace(stack=stack, training=None)
+
+
+@pytest.fixture
+def training(request, _shared_training, start_training):
+    """A running `Training`. Tests share it, until one of them fails or ends it.
+
+    A module gives the fixture `start_training`: a function that takes an `ExitStack` and the class.
+    """
+    shared, failures = _shared_training, request.session.testsfailed
+    shared.training = shared.training or start_training(shared.stack, Training)
+    yield shared.training
+    if shared.training.is_over or request.session.testsfailed > failures:
+        shared.training = None
+        shared.stack.close()
 
 
 @pytest.fixture(scope="session")
