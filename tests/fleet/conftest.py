@@ -21,6 +21,7 @@ from pki.errors import Refused
 from pki.folder import Pki, PkiSettings
 from server.store import RunFolder, StoreError
 from testbed.fleet.scripted import ScriptedVehicle, model_of
+from testbed.fleet.slow_link import SlowLink
 
 PATIENCE = 180
 
@@ -191,11 +192,12 @@ class Fleet:
 class Training:
     """Real vehicles train with two scripted ones, which hold each round open until `play`."""
 
-    def __init__(self, fleet, real, *vehicle_options, **settings):
-        self.fleet, self._options = fleet, vehicle_options
-        self.settings = {"per_round": real + 2, "min_vehicles": real + 2, **settings}
-        self.holders = [fleet.holder() for _ in range(real)]
-        self.vehicles = [fleet.start_vehicle(holder, *vehicle_options) for holder in self.holders]
+    def __init__(self, fleet, links, **settings):
+        """There is a real vehicle behind each of `links`."""
+        self.fleet, self.links, size = fleet, links, len(links) + 2
+        self.settings = {"per_round": size, "min_vehicles": size, **settings}
+        self.holders = [fleet.holder() for _ in links]
+        self.vehicles = [self.start_vehicle(index) for index in range(len(links))]
         self.is_over = False
         fleet.start_pki()
         self.start_campaign()
@@ -205,9 +207,16 @@ class Training:
         self.tags = [self.fleet.tag(holder) for holder in self.holders]
         self.scripted = [self.fleet.scripted(), self.fleet.scripted()]
 
-    def restart_vehicle(self, index):
-        self.vehicles[index].kill()
-        self.vehicles[index] = self.fleet.start_vehicle(self.holders[index], *self._options)
+    def start_vehicle(self, index):
+        return self.fleet.start_vehicle(self.holders[index], "--server", self.links[index].address)
+
+    def replace_scripted(self):
+        """Swap the second scripted vehicle for a new one, which is in the next round."""
+        messages, old = self.await_real_replies(), self.scripted[1]
+        self.scripted[1] = self.fleet.scripted()
+        old.call("DeactivateNode")
+        self.fleet.record(self.fleet.reply(self.scripted[0], messages[0]))
+        return self.scripted[1]
 
     def open_round(self):
         """The scripted vehicles' messages. They rejoin a restarted server as an agent would."""
@@ -253,13 +262,14 @@ def _shared_training():
 
 
 @pytest.fixture
-def training(request, _shared_training, start_training):
-    """A running `Training`. Tests share it, until one of them fails or ends it.
-
-    A module gives the fixture `start_training`: a function that takes an `ExitStack` and the class.
-    """
+def training(request, _shared_training, new_fleet):
+    """A `Training` as the module's `TRAINING` says. Tests share it until one fails or ends it."""
     shared, failures = _shared_training, request.session.testsfailed
-    shared.training = shared.training or start_training(shared.stack, Training)
+    if not shared.training:
+        settings, enter = dict(request.module.TRAINING), shared.stack.enter_context
+        fleet = enter(new_fleet(settings.pop("lifetime")))
+        links = [enter(SlowLink(fleet.gateway)) for _ in range(settings.pop("vehicles"))]
+        shared.training = Training(fleet, links, **settings)
     yield shared.training
     if shared.training.is_over or request.session.testsfailed > failures:
         shared.training = None
