@@ -18,8 +18,8 @@ from pki.folder import Pki, PkiSettings
 from pki.holder import Holder
 
 
-async def until(condition: Callable[[], object]) -> None:
-    async with asyncio.timeout(900):
+async def until(condition: Callable[[], object], seconds: float = 900) -> None:
+    async with asyncio.timeout(seconds):
         while True:
             with suppress(OSError, ValueError, httpx.HTTPError):
                 if condition():
