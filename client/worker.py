@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 
 from client.app import Participant, make_client_app
 from client.assignment import Assignment
-from client.held import HeldModel
+from client.held import HELD, HeldModel
 from client.trainer import Trainer
 from defend_common.processes import as_child
 from defend_common.retry import Retry
@@ -51,7 +51,7 @@ def work(participant_of: Callable[[Assignment], Participant]) -> None:
         assignment = Assignment.model_validate_json(sys.stdin.readline())
         participant = participant_of(assignment)
         wallet = Wallet(Holder.open(assignment.credentials, Role.VEHICLE), assignment.campaign)
-        held = HeldModel(wallet.folder / "held.model")
+        held = HeldModel(wallet.folder / HELD)
         app = make_client_app(lambda _: participant, partial(sign_update, wallet), held)
         agent.write(b"\n")
         for _ in sys.stdin:

@@ -172,20 +172,3 @@ def as_child() -> Iterator[None]:
         yield
     except Exception as error:
         os._exit(logs.log_failure(error))  # no thread that waits for a peer may hold up the end
-
-
-class Complaint:
-    """Logs a lasting trouble once, and again when it changes or ends."""
-
-    def __init__(self, ended: str) -> None:
-        self._ended, self._current = ended, ""
-
-    def make(self, trouble: object) -> None:
-        if str(trouble) != self._current:
-            self._current = str(trouble)
-            log.warning("Waiting: %s", trouble)
-
-    def clear(self) -> None:
-        if self._current:
-            self._current = ""
-            log.info("%s", self._ended)

@@ -3,7 +3,7 @@
 `slow`: one of three vehicles has 300 kbit/s and 200 ms of delay each way, for two rounds of a fully
 trained ResNet-18. `outages`: one of two vehicles loses its link without notice in mid-transfer, and
 the PKI stays away until the pseudonyms have run out. The images are few and small, since only the
-model's size matters here.
+model's size matters here. Further arguments of `slow` go to the server.
 """
 
 import asyncio
@@ -33,12 +33,14 @@ def check_all_accepted(record: dict, vehicles: int) -> None:
         raise RuntimeError(f"round {record['round']} lacks an update: {record['verdicts']}")
 
 
-async def slow(model: str = "resnet18") -> dict[str, float]:
+async def slow(*options: str) -> dict[str, float]:
     async with rig() as fleet:
         with SlowLink(fleet.gateway, BITS_PER_SECOND, DELAY) as link:
             await fleet.start_pki()
             size = "--per-round", 3, "--min-vehicles", 3
-            await fleet.start_server("--model", model, "--image-size", 32, "--rounds", 2, *size)
+            await fleet.start_server(
+                "--model", "resnet18", "--image-size", 32, "--rounds", 2, *size, *options
+            )
             await start_vehicles(fleet, link.address, fleet.gateway, fleet.gateway)
             run, figures, down, up = RunFolder(fleet.folder / "run"), {}, 0, 0
             for number in 1, 2:

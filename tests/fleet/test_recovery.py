@@ -169,6 +169,9 @@ def test_an_exclusion_outlasts_the_death_of_the_pki_and_of_the_gateway(
     fleet.start_pki()
     until(lambda: fleet.pki.ltca.vehicles()[name] == "revoked")
     assert attacker.tag not in training.play()["verdicts"]
+    # An excluded vehicle counts towards min-vehicles, and would let rounds begin without all.
+    fleet.pki.ra.set_revoked(name, False, "test", time.time())
+    until(lambda: attacker.tag in training.play()["reinstated"])
 
 
 def test_a_run_that_a_full_disk_stops_ends_with_a_signed_model_and_a_good_log(training, fleet):

@@ -77,7 +77,7 @@ def call(fleet, wallet, gateway):
 
 
 def revoke_and_renew(fleet, wallet):
-    fleet.pki.ra.revoke_server("server", "stolen", time.time() - 5)
+    fleet.pki.ra.revoke_server("server", "stolen", time.time())
     wallet.revoked_servers.refresh()
     return fleet.pki.certify_server("server", [], fleet.folder / "server", days=1).credential()
 
