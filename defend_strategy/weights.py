@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -11,11 +10,9 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 T = TypeVar("T")
 
-# Values of one model in a block: a block of twenty models then stays in the processor's cache.
+# Models are combined a block at a time, so that no copy of all updates is ever made.
 BLOCK = 1 << 16
 _SPAN = 8 * BLOCK
-_FEW_ROWS, _MANY_COLUMNS = 40, 2048
-_SMALL_PRODUCT = 10**6  # multiplications
 
 
 def is_variance(name: str) -> bool:
@@ -89,36 +86,11 @@ def trimmed_mean(models: Sequence[Weights], cut: int) -> Weights:
     """Each coordinate's mean without its `cut` lowest and `cut` highest values."""
 
     def rule(block: np.ndarray) -> np.ndarray:
-        middle = _middle_rows(block, cut)
+        block.sort(axis=0)
+        middle = block[cut : len(block) - cut]
         return np.full(len(middle), 1 / len(middle), block.dtype) @ middle
 
     return combine(models, rule)
-
-
-def _middle_rows(block: np.ndarray, cut: int) -> np.ndarray:
-    """The rows of `block` with each column sorted, less `cut` at each end. Overwrites `block`."""
-    if len(block) > _FEW_ROWS or block.shape[1] < _MANY_COLUMNS:
-        block.sort(axis=0)
-        return block[cut : len(block) - cut]
-    # NumPy sorts one short column at a time. A network compares whole rows, four times as fast.
-    rows, spare = list(block), np.empty_like(block[0])
-    for low, high in _sorting_network(len(block)):
-        np.minimum(rows[low], rows[high], out=spare)
-        np.maximum(rows[low], rows[high], out=rows[high])
-        rows[low], spare = spare, rows[low]
-    return np.array(rows[cut : len(block) - cut])
-
-
-@cache
-def _sorting_network(count: int) -> list[tuple[int, int]]:
-    """The comparisons of Batcher's odd-even merge sort, in order."""
-    return [
-        (low, low + (1 << gap))
-        for level in range((count - 1).bit_length())
-        for gap in range(level, -1, -1)
-        for low in range(count - (1 << gap))
-        if (low >> gap) % 2 == (gap < level) and low >> level + 1 == low + (1 << gap) >> level + 1
-    ]
 
 
 def step(model: Weights, updates: Sequence[Weights], shares: np.ndarray) -> Weights:
@@ -132,21 +104,12 @@ def step(model: Weights, updates: Sequence[Weights], shares: np.ndarray) -> Weig
 
 def gram(model: Weights, updates: Sequence[Weights], names: Sequence[str]) -> np.ndarray:
     """The inner products, over the named arrays, of the updates' changes to `model`."""
-    return _sum_over_changes(model, updates, names, _inner_products)
+    return _sum_over_changes(model, updates, names, lambda rows: np.dot(rows, rows.T))
 
 
 def lengths(model: Weights, updates: Sequence[Weights], names: Sequence[str]) -> np.ndarray:
     """The length, over the named arrays, of each update's change to `model`."""
     return np.sqrt(_sum_over_changes(model, updates, names, lambda rows: np.vecdot(rows, rows)))
-
-
-def _inner_products(rows: np.ndarray) -> np.ndarray:
-    if rows.shape[1] < BLOCK or not 1 < len(rows) ** 2 <= _SMALL_PRODUCT / _MANY_COLUMNS:
-        return np.dot(rows, rows.T)  # unlike `@`, it lets other threads run during a small product
-    # BLAS has a quicker kernel for small products, but not for that of a matrix with itself.
-    pieces = rows.reshape(len(rows), -1, _MANY_COLUMNS).swapaxes(0, 1)
-    upper = (pieces[:, :-1] @ pieces.swapaxes(1, 2)).sum(axis=0)
-    return np.vstack([upper, np.append(upper[:, -1], rows[-1] @ rows[-1])])
 
 
 def _sum_over_changes(
@@ -155,7 +118,7 @@ def _sum_over_changes(
     names: Sequence[str],
     products: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Add up the `products` of each block of the updates' changes, which may be huge."""
+    """Add up the `products` of each block of the updates' changes, in float64 if they overflow."""
 
     def work(_name: str, _part: slice, block: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
