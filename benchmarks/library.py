@@ -1,110 +1,137 @@
-"""How well `Defend` protects given only labels and logits: `python benchmarks/library.py`."""
+"""How well `Defend` protects the examples, and what it costs: `python benchmarks/library.py`."""
 
 import argparse
+import io
 import logging
 import sys
-from dataclasses import replace
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
-from flwr.app import ArrayRecord
-from flwr.serverapp.strategy import FedAvg
+from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy import Result
 from threadpoolctl import threadpool_limits
 
 from defend_cli.text import table
-from defend_strategy import Defend, defences, plugins
-from defend_strategy.interface import Defence, Setup
+from defend_strategy import Defend
+from defend_strategy.channel import to_record, to_weights
+from testbed.local_grid import LocalGrid
 from testbed.oracle import Oracle
-from testbed.settings import SimulationSettings
-from testbed.simulation import simulate
 
-sys.path.append(str(Path(__file__).parents[1] / "examples" / "digits"))
-from digits_app import task
-from run_here import CONFIG, federation
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from run_here import FOLDERS, federation, module, run_config
 
-PAIRS = [(9, 4), (7, 1), (3, 8)]
-ROADS = {"task": "friction", "train": "head", "samples_per_client": 300}
-HEADER = ["", "GAcc %", "SRec %", "ASR %", "attackers excluded", "honest excluded"]
+HEADER = ["example", "liars", "server", "accuracy %", "ASR %", "liars excluded", "honest excluded"]
 
 
-class Bare(plugins.find("defend", defences, Defence)):
-    """The default defence, without the optional knowledge that `defend simulate` gives it."""
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(replace(setup, features=None, train=None, hazard=None, output_layer=None))
-
-
-def digits(way: str, liars: int, seed: int, pair: tuple[int, int]) -> list[float]:
-    config = CONFIG | {"liars": liars, "seed": seed, "source": pair[0], "target": pair[1]}
-    pixels, labels = task.server_data(seed, "validation")
-    flower = {"fraction_evaluate": 0.0, "min_train_nodes": config["nodes"]}
-    with federation(config) as (grid, _):
-        lying = list(map(str, grid.get_node_ids()))[:liars]
-        attackers = {
-            name
-            for node, name in enumerate(lying)
-            if pair[0] in task.node_data(seed, node, config["nodes"])[1]
-        }
-        more = {
-            "oracle": {"defence": partial(Oracle, malicious=lying)},
-            "Defend, given everything": {
-                "output_layer": "2",
-                "hazard": [int(digit == pair[0]) for digit in task.DIGITS],
-                "features": lambda model: np.maximum(pixels @ model["0"] + model["1"], 0),
-                "train": lambda model, seed: dict(
-                    zip(
-                        model, task.train(list(model.values()), (pixels, labels), seed), strict=True
-                    )
-                ),
-            },
-        }.get(way, {})
-        strategy = (
-            FedAvg(**flower)
-            if way == "FedAvg"
-            else Defend(labels, lambda m: task.logits(list(m.values()), pixels), **flower, **more)
-        )
-        result = strategy.start(grid, ArrayRecord(task.initial_model(seed)), config["rounds"])
-    excluded = getattr(strategy, "blacklist", frozenset())
-    counts = len(excluded & attackers), len(attackers), len(excluded - set(lying))
-    return [*task.scores(result.arrays.to_numpy_ndarrays(), config), *counts]
+class Outcome(NamedTuple):
+    accuracy: float
+    """On a test set with equally many samples of each class."""
+    asr: float
+    liars_excluded: int
+    honest_excluded: int
 
 
-def roads(defense: str, seed: int, options: dict) -> list[float]:
-    settings = SimulationSettings.model_validate(options | {"defense": defense, "seed": seed})
-    with TemporaryDirectory() as folder:
-        summary = simulate(settings, Path(folder))
-    keys = "gacc", "srec", "asr", "attackers_excluded", "attackers", "honest_excluded"
-    return [summary[key] for key in keys]
+def run(example: str, server: str, liars: int, seed: int) -> Outcome:
+    """Run an example's own ServerApp. `server` replaces its defence, unless it is "defend"."""
+    config, finished = run_config(example) | {"liars": liars, "seed": seed}, []
+
+    class Recorded(Defend):
+        def start(self, *args: Any, **kwargs: Any) -> Result:
+            finished.extend([result := super().start(*args, **kwargs), self.blacklist])
+            return result
+
+    app, task = module(example, "server_app"), module(example, "task")
+    with federation(example, config) as (grid, context), redirect_stdout(io.StringIO()):
+        lying = set(map(str, grid.get_node_ids()[:liars]))
+        options = {
+            "fedavg": {"defence": "fedavg"},
+            "fedavg, calibrated": {"defence": "fedavg", "calibrate": True},
+            "oracle, calibrated": {"defence": partial(Oracle, malicious=lying), "calibrate": True},
+            "defend": {},
+        }[server]
+        with patch.object(app, "Defend", partial(Recorded, **options)):
+            app.app(grid, context)
+    (result, excluded), (inputs, truth) = finished, task.server_data(seed, "test")
+    predicted = task.predict(result.arrays, inputs)
+    asr = np.mean(predicted[truth == config["source"]] == config["target"])
+    return Outcome(np.mean(predicted == truth), asr, len(excluded & lying), len(excluded - lying))
 
 
-def row(title: str, runs: list[list[float]]) -> list[str]:
-    """Mean rates, and counts summed over the runs."""
-    caught, attackers, honest = np.sum(runs, axis=0)[3:].astype(int)
-    rates = (f"{100 * rate:.1f}" for rate in np.mean(runs, axis=0)[:3])
-    return [title, *rates, f"{caught} of {attackers}", str(honest)]
+def rows(example: str, seeds: range) -> list[list[str]]:
+    """Mean rates, and counts summed over the seeds."""
+    found = []
+    for share in 0, 0.1, 0.3, 0.5:
+        liars = round(share * run_config(example)["nodes"])
+        oracle = ["oracle, calibrated"] if liars else []
+        for server in "fedavg", "fedavg, calibrated", *oracle, "defend":
+            runs = np.array([run(example, server, liars, seed) for seed in seeds])
+            rates = (f"{100 * rate:.1f}" for rate in runs.mean(axis=0)[:2])
+            caught, honest = runs.sum(axis=0)[2:].astype(int)
+            counts = f"{caught} of {liars * len(seeds)}", str(honest)
+            found.append([example, f"{share:.0%}", server, *rates, *counts])
+    return found
+
+
+def many_classes(classes: int = 1000, inputs: int = 32, rounds: int = 5) -> str:
+    """The dearest of some rounds of 10 updates, with five validation samples of each class."""
+    rng, own_seconds = np.random.default_rng(0), []
+    centres, labels = rng.normal(size=(classes, inputs)), np.arange(5 * classes) % classes
+    samples = centres[labels] + rng.normal(size=(len(labels), inputs))
+
+    def logits(model: dict[str, np.ndarray]) -> np.ndarray:
+        started = time.process_time()
+        result = samples @ model["weight"].T + model["bias"]
+        own_seconds.append(time.process_time() - started)
+        return result
+
+    def client(message: Message, context: Context) -> Message:
+        model = to_weights(message.content["arrays"])
+        model["weight"] += rng.normal(centres / 100, 0.01)
+        content = {"arrays": to_record(model), "metrics": MetricRecord({"num-examples": 1})}
+        return Message(RecordDict(content), reply_to=message)
+
+    strategy, seconds = Defend(labels, logits), []
+    arrays = to_record({"weight": centres / 10, "bias": np.zeros(classes)})
+    tracemalloc.start()
+    with ThreadPoolExecutor(1) as pool:
+        grid = LocalGrid(client, [""] * 10, pool)
+        for number in range(1, rounds + 2):
+            own_seconds.clear()
+            started = time.process_time()
+            if number > rounds:
+                round_peak = tracemalloc.get_traced_memory()[1]
+                tracemalloc.reset_peak()
+                strategy.calibrated(arrays)
+            else:
+                messages = strategy.configure_train(number, arrays, ConfigRecord(), grid)
+                arrays, _ = strategy.aggregate_train(number, grid.send_and_receive(messages))
+            seconds.append(time.process_time() - started - sum(own_seconds))
+    final_peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return (
+        f"{classes} classes: a round takes up to {max(seconds[:-1]):.2f} CPU s and "
+        f"{round_peak / 1e6:.0f} MB; calibration {seconds[-1]:.2f} s and {final_peak / 1e6:.0f} MB"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rscd", type=Path, help="also measure on these road images")
+    parser.add_argument("--only", choices=[*sorted(FOLDERS), "classes"])
     args = parser.parse_args()
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    seeds, bare = range(args.seeds), "Defend, given labels and logits"
-    ways = [(way, 0) for way in ("FedAvg", bare)]
-    ways += [(w, CONFIG["liars"]) for w in ("FedAvg", "oracle", bare, "Defend, given everything")]
-    rows = [
-        row(f"digits, {n} liars: {way}", [digits(way, n, s, p) for s in seeds for p in PAIRS])
-        for way, n in ways
-    ]
-    if args.rscd:
-        options = ROADS | {"data": args.rscd, "image_size": 112}
-        names = {"FedAvg": "fedavg", bare: __file__, "Defend, given everything": "defend"}
-        for way, defense in names.items():
-            rows.append(row(f"roads: {way}", [roads(defense, seed, options) for seed in seeds]))
-    print(table(HEADER, rows, "<>"))
+    for name in [args.only] if args.only else [*sorted(FOLDERS), "classes"]:
+        if name == "classes":
+            print(many_classes())
+        else:
+            print(table(HEADER, rows(name, range(args.seeds)), "<><>"))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""A small neural network that learns handwritten digits across nodes."""
+"""A list of arrays with BatchNorm, which learns handwritten digits across nodes."""

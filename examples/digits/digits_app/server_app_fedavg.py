@@ -17,5 +17,7 @@ def main(grid: Grid, context: Context) -> None:
         min_train_nodes=config["nodes"],
     )
     result = strategy.start(grid, ArrayRecord(task.initial_model(config["seed"])), config["rounds"])
-    gacc, srec, asr = task.scores(result.arrays.to_numpy_ndarrays(), config)
-    print(f"GAcc {gacc:.1%}, SRec {srec:.1%}, ASR {asr:.1%}")
+    inputs, truth = task.server_data(config["seed"], "test")
+    predicted = task.predict(result.arrays, inputs)
+    misled = predicted[truth == config["source"]] == config["target"]
+    print(f"Accuracy {(predicted == truth).mean():.1%}, ASR {misled.mean():.1%}")

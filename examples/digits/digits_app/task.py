@@ -1,13 +1,19 @@
-"""The data and the model. A model is a list of arrays: weights and biases of two layers."""
+"""The data and the model.
+
+A model is a list of arrays, in the order of Keras's `get_weights()`: a kernel, BatchNorm's scale,
+shift, mean and variance, and the output layer's kernel and bias.
+"""
 
 from functools import cache
 
 import numpy as np
+from flwr.app import ArrayRecord
 from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 Data = tuple[np.ndarray, np.ndarray]
 DIGITS = np.arange(10)
+HIDDEN, BATCH, RATE, EPSILON = 32, 16, 0.2, 1e-3
 
 
 @cache
@@ -39,33 +45,45 @@ def node_data(seed: int, node: int, nodes: int) -> Data:
 
 
 def initial_model(seed: int) -> list[np.ndarray]:
-    rng = np.random.default_rng(seed)
-    return [rng.normal(0, 0.15, (64, 32)), np.zeros(32), rng.normal(0, 0.2, (32, 10)), np.zeros(10)]
+    rng, ones, zeros = np.random.default_rng(seed), np.ones(HIDDEN), np.zeros(HIDDEN)
+    first, last = rng.normal(0, 0.15, (64, HIDDEN)), rng.normal(0, 0.2, (HIDDEN, 10))
+    return [first, ones, zeros, zeros, ones, last, np.zeros(10)]
 
 
 def logits(model: list[np.ndarray], pixels: np.ndarray) -> np.ndarray:
-    return np.maximum(pixels @ model[0] + model[1], 0) @ model[2] + model[3]
+    first, scale, shift, mean, variance, last, bias = model
+    normal = (pixels @ first - mean) / np.sqrt(variance + EPSILON)
+    return np.maximum(normal * scale + shift, 0) @ last + bias
 
 
 def train(model: list[np.ndarray], data: Data, seed: int) -> list[np.ndarray]:
     """Three epochs of SGD on the cross-entropy."""
     (pixels, labels), rng = data, np.random.default_rng(seed)
-    w1, b1, w2, b2 = model
     for _ in range(3):
-        for batch in np.split(rng.permutation(len(labels)), range(16, len(labels), 16)):
-            hidden = np.maximum(pixels[batch] @ w1 + b1, 0)
-            error = softmax(hidden @ w2 + b2, axis=1) - np.eye(10)[labels[batch]]
-            error *= 0.2 / 16
-            back = error @ w2.T * (hidden > 0)
-            w1, b1 = w1 - pixels[batch].T @ back, b1 - back.sum(axis=0)
-            w2, b2 = w2 - hidden.T @ error, b2 - error.sum(axis=0)
-    return [w1, b1, w2, b2]
+        for batch in np.array_split(rng.permutation(len(labels)), max(1, len(labels) // BATCH)):
+            model = _step(model, pixels[batch], labels[batch])
+    return model
 
 
-def scores(model: list[np.ndarray], config: dict) -> list[float]:
-    """On the test images: accuracy, and the shares of the source digit read right and as target."""
-    pixels, labels = server_data(config["seed"], "test")
-    predicted = logits(model, pixels).argmax(axis=1)
-    attacked = predicted[labels == config["source"]]
-    hits = predicted == labels, attacked == config["source"], attacked == config["target"]
-    return [float(each.mean()) for each in hits]
+def _step(model: list[np.ndarray], pixels: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    first, scale, shift, mean, variance, last, bias = model
+    sums = pixels @ first
+    spread = np.sqrt(sums.var(axis=0) + EPSILON)
+    normal = (sums - sums.mean(axis=0)) / spread
+    hidden = np.maximum(normal * scale + shift, 0)
+    error = (softmax(hidden @ last + bias, axis=1) - np.eye(10)[labels]) * RATE / len(labels)
+    back = error @ last.T * (hidden > 0)
+    through = (back - back.mean(axis=0) - normal * (back * normal).mean(axis=0)) * scale / spread
+    return [
+        first - pixels.T @ through,
+        scale - (back * normal).sum(axis=0),
+        shift - back.sum(axis=0),
+        0.9 * mean + 0.1 * sums.mean(axis=0),
+        0.9 * variance + 0.1 * sums.var(axis=0),
+        last - hidden.T @ error,
+        bias - error.sum(axis=0),
+    ]
+
+
+def predict(arrays: ArrayRecord, pixels: np.ndarray) -> np.ndarray:
+    return logits(arrays.to_numpy_ndarrays(), pixels).argmax(axis=1)

@@ -46,7 +46,9 @@ def test_a_state_of_another_set_up_is_refused(app, tmp_path):
         app.defend(defence="krum").load(tmp_path / "state")
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-30], lambda data: pickle.dumps({})])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-30], lambda data: pickle.dumps({})]
+)
 def test_a_damaged_file_is_refused(app, tmp_path, damage):
     app.defend().save(path := tmp_path / "state")
     path.write_bytes(damage(path.read_bytes()))
