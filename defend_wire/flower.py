@@ -1,7 +1,7 @@
 """Flower's internal wire formats: its protobuf calls, its objects and its HTTP clients.
 
-Three other modules use Flower's internals, each to host an app: `server.runtime`, `client.worker`
-and the testbed's engines.
+Four other modules use Flower's internals, each to host an app: `server.runtime`, `client.worker`,
+`testbed.local_grid` and `testbed.ray_engine`.
 """
 
 import json

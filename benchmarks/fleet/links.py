@@ -2,7 +2,7 @@
 
 `slow`: one of three vehicles has 300 kbit/s and 200 ms of delay each way, for two rounds of a fully
 trained ResNet-18. `outages`: one of two vehicles loses its link without notice in mid-transfer, and
-the PKI stays away until the pseudonyms have run out. The images are few and small, since only the
+the PKI stays away until both are offline for lack of pseudonyms. The images are few and small, since only the
 model's size matters here. Further arguments of `slow` go to the server.
 """
 
@@ -10,6 +10,8 @@ import asyncio
 import math
 import sys
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import psutil
 from rig import Rig, rig, until
@@ -19,7 +21,7 @@ from server.store import RunFolder
 from testbed.fleet.slow_link import SlowLink
 
 BITS_PER_SECOND, DELAY = 300_000, 0.2
-TUNNEL_SECONDS, LIFETIME, PKI_AWAY_SECONDS = (10, 180), 10, 120
+TUNNEL_SECONDS, LIFETIME = (10, 180), 10
 
 
 async def start_vehicles(fleet: Rig, *addresses: str) -> None:
@@ -56,49 +58,59 @@ async def slow(*options: str) -> dict[str, float]:
                         100 * 8 * sum(moved) / record["seconds"] / BITS_PER_SECOND
                     ),
                 }
-                print(figures, file=sys.stderr)
             return figures
 
 
-async def outages() -> dict[str, float]:
-    """The link is slow enough that the rounds leave the processor idle."""
+@asynccontextmanager
+async def training() -> AsyncIterator[tuple[Rig, psutil.Process, SlowLink]]:
+    """Two vehicles, the first on a link so slow that the rounds leave the processor idle."""
     async with rig(LIFETIME) as fleet:
         with SlowLink(fleet.gateway, BITS_PER_SECOND, DELAY) as link:
             pki = await fleet.start_pki()
-            await fleet.start_server("--model", "tiny_cnn", "--image-size", 32, "--per-round", 2)
+            model = "--model", "tiny_cnn", "--image-size", 32, "--codec", "float32"
+            await fleet.start_server(*model, "--per-round", 2)
             await start_vehicles(fleet, link.address, fleet.gateway)
-            run, figures = RunFolder(fleet.folder / "run"), {}
+            await next_round(fleet)
+            yield fleet, pki, link
 
-            async def next_round() -> float:
-                started, number = time.monotonic(), run.finished_rounds() + 1
-                await until(lambda: run.finished_rounds() >= number)
-                check_all_accepted(run.round(number), 2)
-                return time.monotonic() - started
 
-            for seconds in TUNNEL_SECONDS:
-                for name, way in ("download", link.down), ("upload", link.up):
-                    await next_round()
-                    before = way.bytes
-                    await next_round()
-                    way.stall_at = way.bytes + 0.6 * (way.bytes - before)
-                    await until(lambda way=way: way.is_stalled)
-                    link.enter_tunnel()
-                    way.stall_at = math.inf
-                    await asyncio.sleep(seconds)
-                    link.leave_tunnel()
-                    figures[
-                        f"s to the round's end after {seconds} s lost in mid-{name}"
-                    ] = await next_round()
-            pki.kill()
-            await until(lambda: not psutil.pid_exists(pki.pid))
-            await asyncio.sleep(PKI_AWAY_SECONDS)
-            if online := fleet.metric("defend_vehicles_online"):
-                raise RuntimeError(f"{online} vehicles are online without pseudonyms")
-            await fleet.start_pki()
-            figures[
-                f"s to the next round's end after {PKI_AWAY_SECONDS} s without the PKI"
-            ] = await next_round()
-            return figures
+async def next_round(fleet: Rig) -> float:
+    """The seconds until a round ends. It must have both updates."""
+    run, started = RunFolder(fleet.folder / "run"), time.monotonic()
+    number = run.finished_rounds() + 1
+    await until(lambda: run.finished_rounds() >= number)
+    check_all_accepted(run.round(number), 2)
+    return time.monotonic() - started
+
+
+async def tunnels(direction: str) -> dict[str, float]:
+    async with training() as (fleet, _, link):
+        way, figures = getattr(link, direction), {}
+        half_a_model = way.bytes / 2
+        for seconds in TUNNEL_SECONDS:
+            way.stall_at = way.bytes + half_a_model
+            await until(lambda: way.is_stalled)
+            link.enter_tunnel()
+            way.stall_at = math.inf
+            await asyncio.sleep(seconds)
+            link.leave_tunnel()
+            name = f"s to the round's end after {seconds} s in a tunnel in mid-{direction}load"
+            figures[name] = await next_round(fleet)
+        return figures
+
+
+async def without_pki() -> dict[str, float]:
+    async with training() as (fleet, pki, _):
+        figures = {"s a round without an outage": await next_round(fleet)}
+        pki.kill()
+        await until(lambda: not fleet.metric("defend_vehicles_online"))
+        await fleet.start_pki()
+        return figures | {"s to the round's end after the PKI's return": await next_round(fleet)}
+
+
+async def outages() -> dict[str, float]:
+    results = await asyncio.gather(without_pki(), tunnels("down"), tunnels("up"))
+    return {name: value for figures in results for name, value in figures.items()}
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ from pydantic import BaseModel, Field
 
 SLOWEST_RATE = 8_000
 """Bytes a second. A slower transfer is credited only the time that it would take at this rate."""
+DELAY_SECONDS = 5
+"""Credited beyond that, because on a distant link the small objects cost round trips, not bytes."""
 STALL_SECONDS = 20
 """The most that is credited for the time from one piece to the next."""
 
@@ -20,7 +22,7 @@ class Piece(BaseModel):
 
 
 class TransferClock:
-    """Times one transfer. Stalling, crawling and repeating earn a vehicle no time."""
+    """Times one transfer. Stalling, crawling and repeating earn a vehicle little time."""
 
     def __init__(self) -> None:
         self._bytes, self._seconds = 0, 0.0
@@ -34,7 +36,8 @@ class TransferClock:
 
     def seconds(self, now: float) -> float:
         """The time that the transfer has taken up to `now`."""
-        return min(self._seconds + self._since_last_piece(now), self._bytes / SLOWEST_RATE)
+        most = DELAY_SECONDS + self._bytes / SLOWEST_RATE
+        return min(self._seconds + self._since_last_piece(now), most)
 
     def _since_last_piece(self, now: float) -> float:
         return 0 if self._last_piece is None else min(now - self._last_piece, STALL_SECONDS)

@@ -137,7 +137,7 @@ class Turns:
             turn.sent[name] = max(turn.sent[name], piece.offset + len(data))
             if turn.sent[name] == len(answers[key]):
                 turn.unsent.discard(name)
-            turn.down.advance(time.monotonic(), sum(turn.sent.values()), bool(turn.unsent))
+        turn.down.advance(time.monotonic(), sum(turn.sent.values()), bool(turn.unsent))
         return data
 
     def announce(self, node: int, request: Proto) -> Upload:

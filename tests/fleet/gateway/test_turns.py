@@ -7,7 +7,7 @@ import pytest
 
 from defend_wire.flower import FLEET
 from server.gateway.metrics import Metrics
-from server.gateway.transfer import SLOWEST_RATE, STALL_SECONDS, TransferClock
+from server.gateway.transfer import DELAY_SECONDS, SLOWEST_RATE, STALL_SECONDS, TransferClock
 from server.gateway.turns import Turns
 from server.gateway_client import Expectation
 
@@ -61,8 +61,9 @@ def test_a_round_does_not_wait_for_a_lost_message_or_an_absent_node():
         ([], 0),
         ([(0, 10**6, True), (4, 2 * 10**6, True), (8, 3 * 10**6, False)], 8),
         ([(0, 10**6, True)], STALL_SECONDS),
-        ([(at, SLOWEST_RATE, True) for at in range(99)], 1),  # the same piece again and again
-        ([(at, at * SLOWEST_RATE // 10, True) for at in range(101)], 10),
+        ([(at, SLOWEST_RATE, True) for at in range(99)], DELAY_SECONDS + 1),  # one piece, again
+        ([(at, at * SLOWEST_RATE // 10, True) for at in range(101)], DELAY_SECONDS + 10),
+        ([(at / 2, 100 * at, at < 8) for at in range(9)], 4),
     ],
 )
 def test_only_a_transfer_that_moves_earns_time(pieces, seconds):
