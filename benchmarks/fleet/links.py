@@ -2,8 +2,8 @@
 
 `slow`: one of three vehicles has 300 kbit/s and 200 ms of delay each way, for two rounds of a fully
 trained ResNet-18. `outages`: one of two vehicles loses its link without notice in mid-transfer, and
-the PKI stays away until both are offline for lack of pseudonyms. The images are few and small, since only the
-model's size matters here. Further arguments of `slow` go to the server.
+the PKI stays away until both are offline for lack of pseudonyms. The images are few and small,
+since only the model's size matters here. Further arguments of `slow` go to the server.
 """
 
 import asyncio
