@@ -19,7 +19,7 @@ from server.warm_start import settings_for
 from testbed import local_grid
 from testbed.estimate import warn_if_slow
 from testbed.job import find_defence, simulated_job
-from testbed.ray_engine import run_on_ray
+from testbed.ray_engine import run_on_ray, wants_gpu
 from testbed.scenario import Client, Scenario
 from testbed.settings import FleetSettings, SimulationSettings
 
@@ -43,7 +43,7 @@ def simulate(settings: SimulationSettings, out: Path, resume: bool = False) -> d
     _ = scenario.train  # prepared once, and not by each worker
     if settings.engine == "flower":
         client = make_client_app(lambda context: participant(settings, context))
-        run_on_ray(server, client, settings.clients, workers, scenario.learner.on_cuda)
+        run_on_ray(server, client, settings.clients, settings.workers, wants_gpu(settings))
     else:
         client = make_client_app(lambda context: scenario.participant(_partition(context)))
         names = settings.client_names()
