@@ -113,8 +113,9 @@ class Rounds:
         blacklist = self.defence.ratings.blacklist
         skipped = self.pacing.skipped(number, roster.keys() - blacklist, sampling.min_replies)
         # A message's id is the hash of its content, and whoever knows it can answer the message.
-        config = ConfigRecord({**config, "nonce": secrets.token_hex(16)})
+        nonce = {"nonce": secrets.token_hex(16)}
         if self.wrapped:
+            config.update(nonce)  # no copy: a strategy's changes to the config last, as in Flower
             written = self.wrapped.configure(server_round, model, self.layout, config, grid)
             roster = {str(node): node for node in written}
         left_out = blacklist if attempt == ATTEMPTS - 1 else blacklist | skipped
@@ -122,7 +123,9 @@ class Rounds:
         if self.wrapped:
             messages = [written[roster[client]] for client in cohort]
         else:
-            contents = self.channel.pack(server_round, model, config, cohort)
+            contents = self.channel.pack(
+                server_round, model, ConfigRecord({**config, **nonce}), cohort
+            )
             messages = [
                 Message(content, roster[client], MessageType.TRAIN, group_id=str(server_round))
                 for client, content in zip(cohort, contents, strict=True)

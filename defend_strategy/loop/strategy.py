@@ -147,7 +147,9 @@ class Defend(Strategy):
         channel = channel or PlainChannel(arrayrecord_key, configrecord_key, self.weighted_by_key)
         self._rounds = Rounds(self._make_defence(setup), channel, wrapped, adaptive_deadline)
         self._finisher, self._evaluation_pacing = Finisher(setup, costs or {}), Pacing()
-        self._played, self._attempt = 0, 0
+        self.rounds_done = 0
+        """The number of the latest round that gave a model, counted across calls of `start`."""
+        self._attempt = 0
         self._latest: Weights = {}
         """The global model after the latest round, not calibrated."""
         self._request: Request | None = None
@@ -233,7 +235,7 @@ class Defend(Strategy):
             log.warning("No new model: %s", error)
             self._shortage = error
             return None, None
-        self._played, self._latest = request.number, decision.model
+        self.rounds_done, self._latest = request.number, decision.model
         self.history[request.number] = replace(decision, model={})
         log_decision(server_round, decision)
         return to_record(decision.model), self._train_metrics(accepted)
@@ -245,7 +247,7 @@ class Defend(Strategy):
         if self.fraction_evaluate == 0:
             return []
         channel, wrapped = self._rounds.channel, self._rounds.wrapped
-        number, roster = max(server_round, self._played), channel.roster(grid)
+        number, roster = max(server_round, self.rounds_done), channel.roster(grid)
         skipped = self._evaluation_pacing.skipped(number, roster.keys() - self.blacklist, 1)
         if wrapped:
             own = wrapped.strategy.configure_evaluate(server_round, arrays, config, grid)
@@ -292,13 +294,13 @@ class Defend(Strategy):
     def calibrated(self, arrays: ArrayRecord) -> ArrayRecord:
         """The model to ship, made from the latest global model. For a loop of your own."""
         model = self._prepare(to_weights(arrays))
-        finished = self._finisher.finish(self._setup, self._played, self._variable(model))
+        finished = self._finisher.finish(self._setup, self.rounds_done, self._variable(model))
         return to_record(self._rounds.layout.with_constants(finished))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the latest global model and all that the strategy has learnt to one file."""
         states = {
-            "strategy": State({"rounds": self._played, **self._identity()}, self._latest),
+            "strategy": State({"rounds": self.rounds_done, **self._identity()}, self._latest),
             "defence": self.defence.state(),
             "calibration": self._finisher.state(),
             "wrapped": self._rounds.wrapped.state() if self._rounds.wrapped else State(),
@@ -311,7 +313,10 @@ class Defend(Strategy):
         for key, value in self._identity().items():
             if (saved := states["strategy"].values[key]) != value:
                 raise SetupError(f"{os.fspath(path)} was saved with {key} {saved}, not {value}")
-        self._played, self._latest = states["strategy"].values["rounds"], states["strategy"].arrays
+        self.rounds_done, self._latest = (
+            states["strategy"].values["rounds"],
+            states["strategy"].arrays,
+        )
         self.defence.restore(states["defence"])
         self._finisher.restore(states["calibration"])
         if self._rounds.wrapped:
@@ -330,12 +335,13 @@ class Defend(Strategy):
 
         Yields each round's number, its decision and the accepted clients' metrics.
         """
+        config = ConfigRecord() if config is None else config
         for number in numbers:
-            self._played = number - 1
+            self.rounds_done = number - 1
             decision, accepted = self._rounds.play(
-                grid, number, self._prepare(model), config or ConfigRecord(), timeout
+                grid, number, self._prepare(model), config, timeout
             )
-            self._played, model = number, decision.model
+            self.rounds_done, model = number, decision.model
             for client, verdict in decision.verdicts.items():
                 if verdict.status == Status.MISSING:
                     message = "Client %s is missing from round %d: %s"
@@ -385,7 +391,7 @@ class Defend(Strategy):
     ) -> MetricRecord | None:
         replies = {}
         if messages := list(self.configure_evaluate(server_round, arrays, config, grid)):
-            request = self._rounds.address(grid, max(server_round, self._played), {}, messages)
+            request = self._rounds.address(grid, max(server_round, self.rounds_done), {}, messages)
             needed = 1 if self._rounds.is_adaptive(grid) else None
             replies = ask(grid, request, timeout, self._evaluation_pacing, needed)
         return self.aggregate_evaluate(server_round, [replies[node] for node in sorted(replies)])
@@ -396,15 +402,15 @@ class Defend(Strategy):
         if self._latest and self._finisher.made(model):
             return to_record(self._latest)
         if self._latest and digest(model) != digest(self._variable(self._latest)):
-            self._finisher.forget(self._played)
+            self._finisher.forget(self.rounds_done)
         return arrays
 
     def _begin(self, server_round: int, arrays: ArrayRecord) -> tuple[int, Weights]:
         """The number and the model of the next round. Flower counts from 1 in each `start`."""
         model = self._prepare(to_weights(arrays))
         if self.calibrate:
-            self._finisher.observe(self._setup, self._played, self._variable(model))
-        return max(server_round, self._played + 1), model
+            self._finisher.observe(self._setup, self.rounds_done, self._variable(model))
+        return max(server_round, self.rounds_done + 1), model
 
     def _prepare(self, model: Weights) -> Weights:
         """Get to know a new model, and fail on a wrong set-up before any client trains."""
@@ -412,7 +418,7 @@ class Defend(Strategy):
         rounds.sampling = self._sampling()
         if rounds.layout.fits(model):
             return model
-        classifier.inspect(model, untrained=not self._played)
+        classifier.inspect(model, untrained=not self.rounds_done)
         if (statistics := classifier.layout.statistics) != self._setup.statistics:
             log.info("BatchNorm statistics: arrays %s", [n for n in model if n in statistics])
             self._setup, state = replace(self._setup, statistics=statistics), self.defence.state()

@@ -21,10 +21,10 @@ log = logging.getLogger("flwr")
 
 
 class Wrapped:
-    """Shows a strategy only sound replies of equal weight, with only the arrays that it can handle.
+    """Shows a strategy only sound replies of equal weight, without the model's constants.
 
     A server optimiser would drive variances below zero, so statistics are averaged here. Under
-    differential privacy they go through the strategy as well, since they too need its noise.
+    differential privacy they are taken from the strategy, since they too need its noise.
     """
 
     def __init__(self, strategy: Strategy) -> None:
@@ -54,7 +54,7 @@ class Wrapped:
                 each.current_arrays = None  # or it goes on from a model that was rolled back
         self._number, self._layout = number, layout
         self._model = variable = layout.without_constants(model)
-        self._names = real(variable) if self.private else trained(variable, layout.statistics)
+        self._names = real(variable) if self.private else list(variable)  # noise needs floats
         arrays = to_record({name: model[name] for name in self._names})
         messages = list(self.strategy.configure_train(number, arrays, config, grid))
         whole = to_record(model)
@@ -75,9 +75,10 @@ class Wrapped:
             self._number, self._replies(updates, [replies[node].content for node in updates])
         )
         result = to_weights(arrays) if arrays else {}
-        result = {name: array.astype(model[name].dtype) for name, array in result.items()}
+        names = self._names if self.private else trained(model, self._layout.statistics)
+        result = {name: result[name].astype(model[name].dtype) for name in names if name in result}
         if not result or not all(np.isfinite(array).all() for array in result.values()):
-            log.warning("%s gave no usable model, so the previous one is kept", self.strategy)
+            log.warning("The wrapped strategy gave no usable model, so the previous one is kept")
             return model
         for name in self._layout.variances & result.keys():
             result[name] = np.maximum(result[name], 0)

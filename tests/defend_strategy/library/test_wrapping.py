@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flwr.app import ConfigRecord
 from flwr.serverapp import strategy as flower
 
 from defend_strategy.defences import aggregate_kept
@@ -44,6 +45,25 @@ def test_the_strategy_gets_only_updates_that_pass_and_no_claimed_weight(app):
 
     found = app.run(app.defend(strategy=flower.FedAdam(), defence=FirstFour), app.nodes(6, train))
     np.testing.assert_allclose(found["w"], app.run(flower.FedAdam(), app.nodes())["w"], atol=1e-5)
+
+
+def test_a_users_own_strategy_decays_its_rate_and_sees_whole_models(app):
+    seen = []
+
+    class Own(flower.FedAvg):
+        def configure_train(self, server_round, arrays, config, grid):
+            config["lr"] /= 2
+            return super().configure_train(server_round, arrays, config, grid)
+
+        def aggregate_train(self, server_round, replies):
+            arrays, metrics = super().aggregate_train(server_round, replies)
+            seen.append(list(arrays))
+            return arrays, metrics
+
+    model, nodes = {"bn.running_var": np.ones(2), "count": np.array(0)} | app.model, app.nodes()
+    app.run(app.defend(strategy=Own()), nodes, 3, model, train_config=ConfigRecord({"lr": 8.0}))
+    assert [config["lr"] for node, config in nodes.sent if node == 0] == [4, 2, 1]
+    assert seen == 3 * [list(model)]
 
 
 def test_a_strategy_that_wants_every_node_goes_on_without_the_excluded(app):
