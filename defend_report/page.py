@@ -12,13 +12,13 @@ import jinja2
 import numpy as np
 
 from defend_common.errors import input_problem
+from defend_common.files import write_bytes
 from defend_common.setting_names import option_of
 from defend_report import assessment, comparison, ranking, words
 from defend_report.evidence import glossary
 from defend_report.history import METRICS, History
 from defend_report.links import Links
 from defend_report.payload import case_payload, pack, run_payload
-from server.files import write_bytes
 from server.store import StoreError
 
 DETAILED_UP_TO = 8

@@ -10,8 +10,8 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from defend_common.errors import InputError
+from defend_common.files import copy_file, write_json
 from defend_wire.statements import File, Offer, Release
-from server.files import copy_file, write_json
 from server.store import RunFolder
 
 

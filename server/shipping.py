@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from defend_common.errors import InputError
+from defend_common.files import copy_file
 from defend_strategy.weights import Weights
 from defend_wire.statements import Release
 from pki.crl import Crl
@@ -15,7 +16,6 @@ from pki.errors import Refused
 from pki.trust import Trust
 from server.audit import campaign_of, check_ungated_release
 from server.events import log_event
-from server.files import copy_file
 from server.records import Event, Gate
 from server.releases import Entry, Releases
 from server.store import CRL, RELEASE, RunFolder, RunStore

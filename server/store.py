@@ -11,6 +11,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
 from defend_common.errors import InputError
+from defend_common.files import PARTIAL, copy_file, write_bytes, write_json
 from defend_strategy.interface import Status
 from defend_strategy.weights import Weights
 from defend_wire.statements import File
@@ -18,7 +19,6 @@ from road_task.features import backbone_facts
 from road_task.learner import weights_sha256
 from road_task.settings import TrainingSettings
 from server.checkpoint import Checkpoint, encode, read, to_bytes
-from server.files import PARTIAL, copy_file, write_bytes, write_json
 from server.records import Event, Gate, RoundRecord
 from server.settings import FORMER, MAY_CHANGE, RunSettings
 from server.stored_weights import read_backbone, read_model

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from defend_common.errors import InputError
+from defend_common.files import copy_file
 from defend_common.spelling import plain
 from road_task.data.cache import cache_folder
 from road_task.model_file import read_weights
 from road_task.weights import HEAD, Weights, weights_sha256
-from server.files import copy_file
 from server.settings import RunSettings
 from server.store import START, RunFolder, RunStore, as_begun
 

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from defend_common.files import write_json
 from defend_strategy import defences, plugins
 from defend_strategy.interface import Decision, Defence
 from defend_strategy.loop.strategy import Defend
 from defend_strategy.weights import Weights
 from server.checkpoint import Checkpoint
-from server.files import write_json
 from server.job import Job, Part, samples_sha256
 from server.release_gate import ReleaseGate
 from server.store import RunStore

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict, deque
 from pathlib import Path
 
+from defend_common.files import write_bytes
 from defend_wire.statements import News, NewsQuery, Offer, Part, Plan, Verdict
 from pki.crl import Crl, Standing
 from pki.errors import Reason, Refused
@@ -11,7 +12,6 @@ from pki.messages import Report
 from pki.trust import Identity, Trust
 from server.audit_log import HEADS, LogReader
 from server.events import log_standings
-from server.files import write_bytes
 from server.gateway.downloads import Downloads
 from server.gateway.metrics import Metrics
 from server.releases import Releases

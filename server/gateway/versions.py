@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from defend_common.files import write_json
 from defend_wire import fleet_api
 from pki.errors import Reason, Refused
-from server.files import write_json
 
 VERSIONS = "versions.json"
 _SAVE_SECONDS = 1

@@ -9,9 +9,9 @@ from itertools import count
 from pathlib import Path
 
 from defend_common.errors import InputError
+from defend_common.files import write_json
 from road_task.data.load import load
 from road_task.data.settings import DataSettings
-from server.files import write_json
 from server.job import samples_sha256
 from server.store import RunFolder
 from testbed.ownership import with_test_cameras

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from defend_common.errors import InputError
+from defend_common.files import replacing
 from road_task.hardware import choose_hardware, cores
-from server.files import replacing
 from server.progress import duration
 from testbed.settings import SimulationSettings
 

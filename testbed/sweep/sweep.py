@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from defend_common.files import write_bytes, write_json
 from road_task.errors import TaskError
-from server.files import write_bytes, write_json
 from testbed.sweep import tables
 from testbed.sweep.outdated import set_aside_outdated
 from testbed.sweep.plan import Grid, read_plan, slug

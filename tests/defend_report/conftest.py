@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from defend_cli.main import main
+from defend_common.files import write_json
 from defend_strategy.interface import State
 from server.checkpoint import Checkpoint
-from server.files import write_json
 from server.settings import RunSettings
 from server.store import open_store
 
