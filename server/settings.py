@@ -14,7 +14,7 @@ MAY_CHANGE = frozenset(
     | {"device", "precision", "engine", "workers"}
 )
 """The settings in which a resumed run may differ from the stored one."""
-FORMER: dict[str, Any] = {"calibrate": False, "precision": "float32"}
+FORMER: dict[str, Any] = {"calibrate": False, "precision": "float32", "recipe": "paper"}
 """What a run did that began before the setting existed, where that is not today's default."""
 
 

@@ -17,7 +17,7 @@ from defend_strategy.weights import Weights
 from defend_wire.statements import File
 from road_task.features import backbone_facts
 from road_task.learner import weights_sha256
-from road_task.settings import TrainingSettings
+from road_task.settings import RECIPE_FIELDS, TrainingSettings
 from server.checkpoint import Checkpoint, encode, read, to_bytes
 from server.records import Event, Gate, RoundRecord
 from server.settings import FORMER, MAY_CHANGE, RunSettings
@@ -315,7 +315,10 @@ def as_begun(settings: S, path: Path) -> S:
         return settings
     folder, fields = RunFolder(path), type(settings).model_fields
     stored, started = folder.settings, (path / START).exists()
+    # These take their defaults from the release, the recipe or the model that the run continues.
     unset = {"codec", *(("model", "image_size", "train") if started else ())}
+    if started or "recipe" not in folder.run["settings"]:
+        unset |= set(RECIPE_FIELDS)
     kept = {name: stored[name] for name in unset - settings.model_fields_set}
     if started:
         kept["weights"] = stored["weights"]

@@ -42,7 +42,9 @@ def settings_for(settings: S, out: Path) -> S:
     if "weights" in given and settings.weights not in (str(file), "pretrained"):
         raise InputError("give --from or --weights, not both: --from brings its own weights")
     unset = {name: value for name, value in inherited.items() if name not in given}
-    return settings.model_copy(update=unset | {"image_size": card.side, "weights": str(file)})
+    settings = settings.model_copy(update=unset | {"image_size": card.side, "weights": str(file)})
+    recipe = {name: value for name, value in settings.recipe_defaults.items() if name not in given}
+    return settings.model_copy(update=recipe)
 
 
 def warm_start(store: RunStore, settings: RunSettings, initial: Weights) -> Weights:

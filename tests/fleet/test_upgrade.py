@@ -64,7 +64,10 @@ def test_an_unfinished_run_resumes_with_its_ratings_blacklist_and_meaning(old, i
     assert after.blacklist() == blacklist
     assert after.record(11).verdicts.keys() == ratings.keys() - blacklist
     assert all(v.rating >= ratings[c].rating > 0.9 for c, v in after.record(11).verdicts.items())
-    assert after.settings.items() >= (before.run["settings"] | {"precision": "float32"}).items()
+    assert (
+        after.settings.items()
+        >= (before.run["settings"] | {"precision": "float32", "recipe": "paper"}).items()
+    )
     assert after.summary()["model_sha256"] == weights_sha256(after.checkpoint().model)
 
 

@@ -7,7 +7,10 @@ import numpy as np
 from PIL import Image
 
 from defend_cli.main import main
+from road_task.data.load import load_labelled
+from road_task.learner import make_learner
 from road_task.model_file import read_weights
+from road_task.settings import TrainingSettings
 from server.store import RunFolder
 
 COLOURS = {"dry": (160, 0, 0), "wet": (0, 160, 0), "water": (0, 0, 160)}
@@ -20,6 +23,9 @@ def add_images(folder, name, seed, count=12):
     for number in range(count):
         pixels = rng.integers(0, 96, (32, 32, 3)) + COLOURS[name]
         Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{name}-{seed}-{number}.png")
+    # The cache is shared, so the vehicles' workers need not each load torch for these features.
+    settings = TrainingSettings(model="tiny_cnn", train="head")
+    make_learner(settings, 2).prepare(load_labelled(folder, settings.side, list(COLOURS)).samples)
 
 
 def test_a_year(new_fleet, until, capsys):

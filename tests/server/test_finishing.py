@@ -1,12 +1,15 @@
 """`--calibrate` and `--cost`: which model is measured and stored."""
 
+import json
+
 import numpy as np
 import pytest
 
+from road_task.settings import PAPER_SGD
 from road_task.weights import weights_sha256
 from server.records import Figures
 from server.settings import RunSettings
-from server.store import RunFolder
+from server.store import RunFolder, as_begun
 
 
 @pytest.fixture
@@ -78,3 +81,11 @@ def test_a_cost_that_cannot_be_applied_is_refused(defend, small, tmp_path, capsy
     assert defend("simulate", "--out", tmp_path / "run", *small(train="head"), *flags) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_from_before_a_setting_keeps_its_former_value(tmp_path):
+    before = {"model": "tiny_cnn", "codec": "int8"} | PAPER_SGD
+    (tmp_path / "run.json").write_text(json.dumps({"format": 1, "settings": before}))
+    settings = as_begun(RunSettings(model="tiny_cnn"), tmp_path)
+    assert settings.model_dump().items() >= (before | {"recipe": "paper"}).items()
+    assert not settings.calibrates

@@ -25,6 +25,7 @@ def continued(defend, small, tmp_path):
 def test_a_run_begins_where_the_earlier_one_ended(trained, continued, train):
     earlier, run = RunFolder(trained / train), continued(trained / train, rounds=1)
     assert (run.settings["model"], run.settings["train"]) == ("tiny_cnn", train)
+    assert run.settings["learning_rate"] == {"head": 0.03, "full": 0.01}[train]
     assert earlier.summary()["gacc"] > 0.5
     assert run.gate().overall.old == earlier.summary()["gacc"]
     assert run.summary()["gacc"] > earlier.summary()["gacc"] - 0.05
