@@ -18,12 +18,16 @@ from road_task.learner import cores
 
 HERE = Path(__file__).parent
 ROWS = {
+    "recipe-pavements": "recipe:pavements",
+    "recipe-drives": "recipe:drives",
     "aggregation": "aggregation:against_flower",
     "upload": "upload:against_float32",
     "analysis": "defence:analysis",
     "overhead": "defence:overhead",
     "training": "training:local",
     "gpu": "training:gpu",
+    "int8": "exported_models:int8",
+    "exports": "exported_models:sizes",
     "simulation-tiny": "simulation:tiny",
     "simulation-resnet": "simulation:resnet",
     "deployed-tiny": "deployed:tiny",
@@ -50,7 +54,10 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(ROWS)}")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness")
     parser.add_argument(
-        "--data", type=Path, default=HERE.parents[1] / "shared/data/rscd", help="RSCD images"
+        "--data",
+        type=Path,
+        default=HERE.parents[1] / "shared/data",
+        help="has rscd, rscd-drives and pavements",
     )
     parser.add_argument("--out", type=Path, help="default: benchmarks/results[-quick].json")
     args = parser.parse_args()

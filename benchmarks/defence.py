@@ -16,7 +16,7 @@ from testbed.settings import SimulationSettings
 from testbed.simulation import simulate
 
 CLASSES, WIDTH, CLIENTS, ATTACKERS = 6, 1280, 20, 6  # EfficientNet-B1 has the widest output layer
-ANALYSIS_SECONDS, SHARE, PAPER_CLIENT = 0.05, 0.1, 588
+ANALYSIS_SECONDS, SHARE, PAPER_CLIENT = 0.05, 0.03, 588
 
 
 def analysis(bench: Bench) -> Iterator[Result]:
@@ -54,8 +54,7 @@ def overhead(bench: Bench) -> Iterator[Result]:
         settings = SimulationSettings(
             task="friction",
             model=model,
-            weights="random",
-            image_size=32,
+            image_size=32 if model == "tiny_cnn" else 64,
             rounds=rounds,
             samples_per_client=bench.size(PAPER_CLIENT, 20),
             test_size=CLASSES,  # a deployed round has no test

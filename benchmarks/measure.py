@@ -32,14 +32,18 @@ class Bench:
     folder: Path
     """Empty, and removed afterwards."""
     data: Path
+    """The folder of the real data sets."""
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
+    def images(self, name: str) -> Path:
+        if not (self.data / name).exists():
+            raise Unmeasured(f"there are no images at {self.data / name}; give --data")
+        return self.data / name
+
     def rscd(self) -> Path:
-        if not self.data.exists():
-            raise Unmeasured(f"there are no RSCD images at {self.data}; give --data")
-        return self.data
+        return self.images("rscd")
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,8 @@ def options(values: Mapping[str, Any]) -> list[str]:
 
 def run(command: Sequence[str], **env: object) -> tuple[float, str]:
     """The seconds and the output of a whole process."""
-    variables = {**os.environ, "PYTHONPATH": ROOT, **env}
+    search = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+    variables = {**os.environ, "PYTHONPATH": search, **env}
     environment = {name: str(value) for name, value in variables.items()}
     seconds, done = timed(
         lambda: subprocess.run(command, env=environment, capture_output=True, text=True), wall=True

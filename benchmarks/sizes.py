@@ -57,6 +57,17 @@ def _time_commands(folder: Path, rounds: int, images: int) -> dict[str, float]:
     lines = {
         "report": ("report", run),
         "predict": ("predict", model, folder / "images"),
+        "evaluate": ("evaluate", model, "--data", folder / "images"),
+        "labels": ("labels", model, folder / "images"),
+        "from": (
+            "simulate",
+            "--out",
+            folder / "next",
+            "--from",
+            run,
+            "--rounds=1",
+            *options(LIGHT),
+        ),
         "audit": ("audit", folder / "run", *anchors),
         "resume": ("simulate", "--out", run, "--resume", "--rounds", rounds + 1),
     }
@@ -69,6 +80,7 @@ def commands(bench: Bench) -> Iterator[Result]:
     usual = _time_commands(bench.folder / "usual", rounds, images)
     large = _time_commands(bench.folder / "large", FACTOR * rounds, FACTOR * images)
     for name, seconds in usual.items():
-        count, unit = (images, "images") if name == "predict" else (rounds, "rounds")
+        reads_images = name in ("predict", "evaluate", "labels")
+        count, unit = (images, "images") if reads_images else (rounds, "rounds")
         detail = f"{seconds:.1f} s for {count} {unit}, {large[name]:.1f} s for {FACTOR * count}"
         yield Result(name, FACTOR * seconds / large[name], 1, detail)

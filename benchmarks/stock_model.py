@@ -1,12 +1,14 @@
 """The same networks and recipes, as a practised user writes them with torch alone."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from typing import Self
 
+import numpy as np
 import torch
 from torch import nn
 
 from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, WEIGHT_RATE
+from road_task.minibatches import batches
 from road_task.models import Classifier
 from road_task.settings import TrainingSettings
 from road_task.weights import FEATURE_MEAN, Weights
@@ -19,6 +21,7 @@ class StockModel(nn.Sequential):
         ours = Classifier(settings, classes)
         super().__init__(OrderedDict(backbone=ours.backbone, head=ours.head))
         self.settings, self.device, self.batch_norms = settings, device, ours.batch_norms
+        self.finetune = settings.recipe == "finetune"
         self.mean, self.std = ours.pixel_mean.to(device), ours.pixel_std.to(device)
         self.to(device, memory_format=torch.channels_last)
 
@@ -33,31 +36,50 @@ class StockModel(nn.Sequential):
     def weights(self) -> Weights:
         return {name: value.cpu().clone().numpy() for name, value in self.state_dict().items()}
 
-    def fit(self, batches: Iterable[Sequence[torch.Tensor]]) -> None:
-        """Local training: in float32 on a CPU, and in mixed precision with fused SGD on a GPU."""
-        settings, cuda = self.settings, self.device == "cuda"
-        rate, finetune = settings.learning_rate, settings.recipe == "finetune"
-        optimiser = torch.optim.SGD(self.parameters(), rate, settings.momentum, fused=cuda)
-        self.train()
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
         for layer in self.batch_norms:
-            layer.train(not finetune)
-        for images, labels in batches:
-            if len(labels) == 1 and not finetune:  # BatchNorm can refuse a single image
-                continue
-            if finetune:
-                mirrored = torch.rand(len(labels), 1, 1, 1, device=self.device) < 0.5
-                images = torch.where(mirrored, images.flip(3), images)
-            optimiser.zero_grad()
-            with torch.autocast(self.device, torch.bfloat16, enabled=cuda):
-                features = self.backbone(images).float()
-            nn.functional.cross_entropy(self.head(features), labels).backward()
-            if finetune:
-                nn.utils.clip_grad_norm_(self.backbone.parameters(), MOST_GRADIENT_NORM)
-                variance = (features.detach() - self.centre).square().sum(1).mean()
-                weight, bias = self.head.weight.grad, self.head.bias.grad
-                weight.sub_(bias.outer(self.centre)).mul_(WEIGHT_RATE / rate / (variance + 1))
-                bias.mul_(BIAS_RATE / rate).sub_(weight @ self.centre)
-            optimiser.step()
+            layer.train(mode and not self.finetune)
+        return self
+
+    def loss(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """In float32 on a CPU, and in mixed precision on a GPU."""
+        if self.finetune:
+            mirrored = torch.rand(len(labels), 1, 1, 1, device=self.device) < 0.5
+            images = torch.where(mirrored, images.flip(3), images)
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda"):
+            features = self.backbone(images).float()
+        self.features = features.detach()
+        return nn.functional.cross_entropy(self.head(features), labels)
+
+    def optimiser(self) -> torch.optim.SGD:
+        rate, momentum = self.settings.learning_rate, self.settings.momentum
+        optimiser = torch.optim.SGD(self.parameters(), rate, momentum, fused=self.device == "cuda")
+        if self.finetune:
+            optimiser.register_step_pre_hook(self._rescale)
+        return optimiser
+
+    def _rescale(self, *_: object) -> None:
+        nn.utils.clip_grad_norm_(self.backbone.parameters(), MOST_GRADIENT_NORM)
+        variance = (self.features - self.centre).square().sum(1).mean()
+        weight, bias, rate = self.head.weight.grad, self.head.bias.grad, self.settings.learning_rate
+        weight.sub_(bias.outer(self.centre)).mul_(WEIGHT_RATE / rate / (variance + 1))
+        bias.mul_(BIAS_RATE / rate).sub_(weight @ self.centre)
+
+    def fit(self, images: torch.Tensor, labels: torch.Tensor, seed: int) -> None:
+        """One client's local training."""
+        optimiser, steps = self.train().optimiser(), [*batches(len(labels), self.settings, seed)]
+        order = torch.from_numpy(np.concatenate(steps)).to(self.device)
+        for batch in order.split(list(map(len, steps))):
+            if len(batch) > 1 or self.finetune:  # BatchNorm can refuse a single image
+                optimiser.zero_grad()
+                self.loss(images[batch], labels[batch]).backward()
+                optimiser.step()
+
+    def balanced(self, images: torch.Tensor, labels: torch.Tensor) -> float:
+        """The mean of the classes' recalls."""
+        right = self.in_batches(self, images).argmax(1) == labels
+        return (labels.bincount(right.float()) / labels.bincount()).mean().item()
 
     @torch.inference_mode()
     def in_batches(self, layers: nn.Module, images: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,6 @@ from benchmarks.stock_model import StockModel
 from road_task.data.samples import Samples
 from road_task.hardware import cores, cpu_has_bfloat16
 from road_task.learner import make_learner
-from road_task.minibatches import batches
 from road_task.settings import TrainingSettings
 from road_task.weights import Weights
 
@@ -44,9 +43,7 @@ def compare_training(
     def bare(size: int) -> Weights:
         net.load(start)
         images = net.normalise(pixels[:size]) if ready is None else ready
-        labels, steps = torch.from_numpy(samples.labels).to(device), [*batches(size, settings, 0)]
-        order = torch.from_numpy(np.concatenate(steps)).to(device).split(list(map(len, steps)))
-        net.fit((images[batch], labels[batch]) for batch in order)
+        net.fit(images, torch.from_numpy(samples.labels[:size]).to(device), seed=0)
         return net.weights()
 
     def turn(train: Callable[[int], Weights]) -> tuple[float, object]:

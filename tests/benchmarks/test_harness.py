@@ -17,7 +17,7 @@ def test_a_row_replaces_its_own_results_and_keeps_the_others(tmp_path):
     arguments = "--quick", "aggregation", "upload", "--data", tmp_path / "none", "--out", out
     done = python("-m", "benchmarks", *arguments)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "not measured: there are no RSCD images" in done.stdout
+    assert "not measured: there are no images at" in done.stdout
     kept, *rows = json.loads(out.read_text())
     assert kept == other and all(row["agrees"] and row["ratio"] > 0 for row in rows)
     assert [row["name"] for row in rows if row["target"] == 6] == [
