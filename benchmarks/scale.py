@@ -14,7 +14,7 @@ import tomli_w
 
 from benchmarks.measure import Bench, Result, defend, options
 from defend_common.processes import module_command
-from testbed.job import SimulatedJob
+from testbed.job import GroundTruth
 from testbed.settings import SimulationSettings
 from testbed.simulation import simulate
 
@@ -31,7 +31,7 @@ def _play(bench: Bench, clients: int, cohort: int, rounds: int) -> tuple[float, 
         memory.append(psutil.Process().memory_info().rss / 1e6)
         clock.append(time.process_time())
 
-    with patch.object(SimulatedJob, "committed", note):
+    with patch.object(GroundTruth, "committed", note):
         simulate(SimulationSettings(clients=clients, per_round=cohort, rounds=rounds, **LIGHT), out)
     return statistics.median(b - a for a, b in pairwise(clock)), memory
 

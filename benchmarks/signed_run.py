@@ -23,7 +23,9 @@ from pki.trust import sign
 from pki.wallet import Wallet, enrol
 from server.app import train
 from server.audit_log import LogReader
-from server.deployed_job import DeployedJob
+from server.channel import VehicleChannel
+from server.deployed_job import deploy
+from server.job import Job
 from testbed.local_grid import LocalGrid
 from testbed.scenario import Scenario
 from testbed.settings import FleetSettings
@@ -52,8 +54,9 @@ def write_signed_run(folder: Path, settings: FleetSettings) -> None:
 
     data, learner = scenario.data, scenario.learner
     validation = learner.prepare(data.validation)
-    job = DeployedJob(folder / "run", False, settings, data.classes, None, learner, validation)
-    job.deploy(pki.trust, campaign, settings.per_round, None)
+    run = folder / "run", False, settings, data.classes, None, learner, validation
+    job = Job(*run, VehicleChannel(settings, data.classes), settings.defense)
+    deploy(job, pki.trust, campaign, settings.per_round, None)
     tags = [subject_of(wallet.pseudonym(time()).certificate).name for wallet in wallets]
     with ThreadPoolExecutor(1) as pool:
         train(LocalGrid(vehicle, tags, pool), job)
