@@ -21,7 +21,10 @@ def warn_if_slow(scenario: Scenario, workers: int) -> None:
     size = settings.samples_per_client or len(scenario.train) / settings.clients
     images = size * min(settings.per_round, settings.clients) * settings.rounds
     share = 1 if learner.on_cuda else min(workers, cores(), settings.per_round)
-    model = learner.initial(settings.seed)
+    from road_task.models import Classifier
+
+    # Random weights take as long, and a resumed run may no longer have its file of weights.
+    model = Classifier(settings, len(scenario.data.classes)).get_weights()
     # Few images overstate the cost, so only a slow verdict is checked with more of them.
     for count in 2, 8, 32, 128:
         samples = scenario.train.take(np.arange(count) % len(scenario.train))
