@@ -9,7 +9,9 @@ from road_task.errors import TaskError
 from road_task.learner import logits
 from road_task.partition import dirichlet_partition
 from testbed import attacks
-from testbed.attack import Attack
+from testbed.attack import Attack, Turn
+from testbed.attacks.adaptive import strongest
+from testbed.rehearsal import Rehearsal
 from testbed.scenario import Scenario
 from testbed.settings import FleetSettings
 
@@ -115,6 +117,21 @@ def test_omit_hurts_the_source_class_and_framing_tilts_towards_it():
     omitted, quiet, bait = margin_gained("omit", 1), *(margin_gained("framing", n) for n in (1, 6))
     assert omitted < 0 < bait
     assert abs(quiet) < bait / 20
+
+
+def test_adaptive_sends_what_its_rehearsal_accepts_and_more_than_an_honest_client():
+    scenario, model, held = attackers("adaptive", classes="dry,water")
+    (index, own), learner, pairs = next(iter(held.items())), scenario.learner, scenario.attack.pairs
+    known = Turn(1, model, own, learner, 0, lambda: list(held.values()), scenario.train)
+    rehearsal, sent = Rehearsal(known, 2, scenario.settings), turn(scenario, index, model)
+    assert rehearsal.accepts(sent)
+    assert rehearsal.harm(sent, pairs) > rehearsal.harm(learner.train(model, own, 0), pairs)
+
+
+@pytest.mark.parametrize(("limit", "sent"), [(9, 4), (1.6, 1.2), (0.1, 0)])
+def test_adaptive_stays_a_little_below_the_strength_that_is_refused(limit, sent):
+    update = strongest({"w": np.zeros(1)}, {"w": np.ones(1)}, lambda tried: tried["w"][0] < limit)
+    assert update["w"][0] == pytest.approx(sent)
 
 
 def test_an_attack_file_overrides_the_documented_methods(tmp_path):
