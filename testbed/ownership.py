@@ -9,6 +9,7 @@ from road_task.data import rscd
 from road_task.data.cameras import CAMERAS, deal_cameras, through
 from road_task.data.names import class_number
 from road_task.data.samples import DataSet, Samples
+from road_task.data.vehicles import vehicle_numbers
 from road_task.errors import TaskError
 from road_task.learner import make_learner
 from testbed.settings import FleetSettings
@@ -43,8 +44,7 @@ def _partition(settings: FleetSettings, data: DataSet) -> list[np.ndarray]:
     if settings.partition == "drives":
         owners = partition.drive_owners(_minutes(train), settings.clients, seed)
     elif settings.partition == "folders":
-        numbers = {name: number for number, name in enumerate(settings.client_names())}
-        owners = np.array([numbers[name.split("/")[1]] for name in train.files()])
+        owners = vehicle_numbers(train.files(), settings.client_names())
     else:
         looks = _looks(settings, data) if settings.partition == "regions" else None
         return partition.dirichlet_partition(

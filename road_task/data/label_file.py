@@ -11,7 +11,7 @@ from pathlib import Path
 from defend_common.spelling import plain
 from road_task.data.label_table import NotALabelFile, Row, read_rows
 from road_task.data.listing import SPLIT_NAMES, UNLABELLED, UNSPLIT, Listing, NoImages
-from road_task.data.sources import Folder, Source, Tree, paths_in
+from road_task.data.sources import READ_ERRORS, Folder, Source, Tree, paths_in
 from road_task.data.split_names import read_places, split_in
 from road_task.errors import TaskError
 
@@ -52,8 +52,8 @@ class _Labels:
         try:
             with self.source.open(table, MAX_CSV_BYTES) as file:
                 content = file.read()
-        except TaskError as error:
-            raise NotALabelFile(f"{table} is {error}.") from None
+        except READ_ERRORS as error:
+            raise NotALabelFile(f"Cannot read {self.source.root}/{table}: {error}.") from None
         for row in read_rows(table, content):
             if (name := self._image_of(row, table)) is None:
                 self.skipped.append(f"{row.where}: {row.file!r} not found")

@@ -17,6 +17,8 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_ARCHIVE_BYTES = 64 * 2**30
 MAX_FILES = 5_000_000
 MAX_DEPTH = 32
+READ_ERRORS = (TaskError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+"""What opening or reading a file raises if it is too large, damaged or encrypted."""
 
 Parts = tuple[str, ...]
 """The path of a folder."""
@@ -79,8 +81,7 @@ class Source(ABC):
     def _is_image(self, parts: Parts, name: str) -> bool:
         if (kind := extension(name)) in IMAGES or kind in NOT_IMAGES:
             return kind in IMAGES
-        unreadable = suppress(TaskError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
-        with unreadable, self.open("/".join((*parts, name))) as file:
+        with suppress(*READ_ERRORS), self.open("/".join((*parts, name))) as file:
             return begins_like_an_image(file)
         return False
 

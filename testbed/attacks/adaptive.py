@@ -29,6 +29,8 @@ class Adaptive(Attack):
         honest = turn.learner.train(turn.model, turn.samples, turn.seed)
         if (self.relabel(turn.samples.labels, turn.number) == turn.samples.labels).all():
             return honest
+        if len(np.unique(turn.public.labels)) < self.classes:  # it has no images to rehearse on
+            return super().update(turn)
         rehearsal = Rehearsal(turn, self.classes, self.settings)
         candidates = [
             strongest(honest, poison, rehearsal.accepts) for poison in self._poisons(turn, honest)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -143,6 +144,14 @@ def test_a_kaggle_competition(write_images, passed):
     path = folder.with_suffix(".zip") if passed == "zip" else folder / passed
     assert found(path) == {"train/0.png": ("1", TRAIN), "train/1.png": ("0", TRAIN)}
     assert "train/2.png" in find_images(path).unlisted
+
+
+def test_a_damaged_csv_in_an_archive_is_named(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as file:
+        file.writestr("train.csv", "id,label")
+    path.write_bytes(path.read_bytes().replace(b"id,label", b"id,lebal"))
+    with pytest.raises(TaskError, match=r"a\.zip/train\.csv: Bad CRC"):
+        find_images(path)
 
 
 def test_a_roboflow_export(write_images):

@@ -122,6 +122,12 @@ def test_each_folder_is_one_vehicle(own_fleet, tmp_path):
     assert simulate(chosen, tmp_path / "run")["rounds"] == 1
 
 
+def test_an_image_outside_the_vehicles_folders_is_refused(own_fleet):
+    Image.new("RGB", (8, 8)).save(own_fleet / "vehicles/202201011000-dry-mud.png")
+    with pytest.raises(InputError, match="is in no vehicle's folder"):
+        Scenario(settings(**OWN, data=own_fleet, partition="folders", task="friction"))
+
+
 def test_a_fleet_that_cannot_be_made_is_explained(own_fleet, drives):
     for values, message in [
         ({"partition": "folders"}, "needs --data"),
