@@ -4,10 +4,10 @@ import asyncio
 from pathlib import Path
 
 from client.link import Link
+from defend_common.files import write_bytes
 from defend_wire.entropy import Undecodable, unpack_file
 from defend_wire.statements import File, Plan
 from pki.errors import Reason, Refused
-from pki.files import write_private
 
 
 async def download(link: Link, plan: Plan, file: File, path: Path) -> None:
@@ -23,4 +23,4 @@ async def download(link: Link, plan: Plan, file: File, path: Path) -> None:
         leftover.unlink()
     if File.of_content(content) != file:
         raise Refused(Reason.FORGED, f"{path.name} is not the file that the server signed")
-    write_private(path, content)
+    write_bytes(path, content)

@@ -7,8 +7,8 @@ from pathlib import Path
 from client.assignment import Check
 from client.signature import MODEL, PREVIOUS, Signature, find_signature, signature_path
 from defend_common.errors import InputError
+from defend_common.files import copy_file, write_bytes
 from defend_wire.statements import File, Release
-from pki.files import write_private
 from pki.holder import ROOT
 from pki.trust import Trust
 
@@ -59,17 +59,19 @@ class Installed:
         `fetch` puts the release's file at a path, and `check` gives a `Check`'s objection.
         """
         self.model.parent.mkdir(parents=True, exist_ok=True)
-        write_private(self.model.with_name(ROOT), self._trust.pem)
+        write_bytes(self.model.with_name(ROOT), self._trust.pem.encode())
         current = File.of(self.model) if self.model.exists() else None
         if current == release.model:
-            write_private(signature_path(self.model), signature)
+            write_bytes(signature_path(self.model), signature)
             return ""
-        if self.previous.exists() and File.of(self.previous) == release.model:
-            write_private(self.candidate, self.previous.read_bytes())
+        if goes_back := self.previous.exists() and File.of(self.previous) == release.model:
+            copy_file(self.previous, self.candidate)
         else:
             await fetch(self.candidate)
-        # With no model to lose, the signature is all that a vehicle asks for.
-        objection = await check(self._check_of(release, current)) if current else ""
+        # The signature will do if there is no model to lose, or for an ordered way back.
+        objection = ""
+        if current and not (goes_back and release.how != "gate"):
+            objection = await check(self._check_of(release, current))
         if objection:
             self._declined = release  # the file stays, for another check after the next start
         else:
@@ -100,7 +102,7 @@ class Installed:
     @staticmethod
     def _write(model: Path, content: bytes, signature: bytes | None) -> None:
         if signature:
-            write_private(signature_path(model), signature)
+            write_bytes(signature_path(model), signature)
         else:
             signature_path(model).unlink(missing_ok=True)
-        write_private(model, content)
+        write_bytes(model, content)

@@ -100,6 +100,13 @@ def test_a_release_by_hand_and_its_rollback(car):
     assert (car.offer("good", 12, "rollback"), car.models) == ("", ["good", "bad"])
 
 
+def test_other_users_can_read_the_model_as_the_umask_says(car, tmp_path):
+    (usual := tmp_path / "usual").touch()
+    assert {path.stat().st_mode for path in car.installed.model.parent.iterdir()} == {
+        usual.stat().st_mode
+    }
+
+
 def test_an_old_campaigns_server_does_not_take_the_model_back(car):
     assert (car.offer("also", 11), car.models) == ("", ["also", "good"])
     assert (car.offer("good", 10, baseline=None), car.models) == (None, ["also", "good"])
@@ -161,7 +168,7 @@ def test_a_changed_byte_is_noticed_and_mended(car):
 def test_a_power_cut_during_a_swap_leaves_a_signed_model(car, monkeypatch, writes):
     from client import installed
 
-    write, left = installed.write_private, iter(range(writes + 1))  # the root comes first
+    write, left = installed.write_bytes, iter(range(writes + 1))  # the root comes first
 
     def failing(path, content):
         if next(left, None) is None:
@@ -169,7 +176,7 @@ def test_a_power_cut_during_a_swap_leaves_a_signed_model(car, monkeypatch, write
         write(path, content)
 
     with monkeypatch.context() as patch, pytest.raises(KeyError):
-        patch.setattr(installed, "write_private", failing)
+        patch.setattr(installed, "write_bytes", failing)
         car.offer("also", 11)
     assert check_signature(car.installed.model)
     assert (car.offer("also", 11), car.models) == ("", ["also", "good"])
