@@ -1,111 +1,122 @@
-"""Signs that an update learnt from images of one class under the label of another.
+"""Stage 1: what each update does to each pair of classes, in the logits and in the neurons.
 
-Each signal is an array of updates x source class x target class. An honest client with skewed
-labels can raise any one of them, but seldom all.
+Arrays over pairs are indexed [source, target]. The *gap* of a pair is how much more the model
+prefers the source to the target on the source's validation samples than on the target's.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from defend_strategy.weights import Weights
+from defend_strategy.detector.config import DetectorConfig
 
-CENTRE = 0.4
-"""The quantile of the trusted updates that counts as zero."""
-SMOOTHING = 0.7
-WEIGHTS = {"pull": 1, "lost separation": 1, "misplaced gain": 1, "implied labels": 1, "neurons": 2}
-_TINY = 1e-12
+MAX_LOGIT = 1e6
+"""No working model gives more, and squares of much larger logits overflow."""
+
+
+class Signals(NamedTuple):
+    """One update's effect on every pair. Flipped labels raise all three, and honest skew one."""
+
+    erased: np.ndarray
+    """The share of the gap that it erases."""
+    shift: np.ndarray
+    """How far it moves the boundary into the source class, in gaps."""
+    neurons: np.ndarray
+    """The share of the difference between the two output neurons that it takes back."""
 
 
 @dataclass(frozen=True)
-class Signals:
-    """The signals of a round's updates."""
+class Baseline:
+    """The model that was sent out, as the signals need it."""
 
-    by_name: dict[str, np.ndarray]
-    blurring: np.ndarray
-    """Where an update draws two classes together. One that parts them flips neither way."""
+    means: np.ndarray
+    """The mean validation logits of each class (classes x logits)."""
+    units: np.ndarray
+    """The gap that signals are shares of. Infinite where the model does not part the pair."""
+    neurons: np.ndarray | None = None
+    """The output neurons, with the bias last."""
+    directions: np.ndarray | None = None
+    """What of the neurons tells the classes apart, and does not merely favour some."""
 
 
-def measure(
-    labels: np.ndarray,
-    logits: np.ndarray,
-    shifts: np.ndarray,
-    features: np.ndarray,
-    changes: np.ndarray,
-) -> Signals:
-    """Measure each update on the validation set.
+def class_means(labels: np.ndarray, values: np.ndarray, classes: int) -> np.ndarray:
+    """The mean of the rows of `values` in each class."""
+    counts = np.bincount(labels, minlength=classes)
+    sums = np.add.reduceat(values[np.argsort(labels, kind="stable")], counts.cumsum() - counts)
+    return sums / counts[:, None].astype(np.float32)
 
-    `shifts` (updates x samples x classes) are its changes to the logits, and `changes` (updates x
-    classes x parameters) those to the output neurons, whose input is `features`.
+
+def baseline(
+    labels: np.ndarray, logits: np.ndarray, tried: Collection[np.ndarray], config: DetectorConfig
+) -> Baseline:
+    """Measure the gaps of the model's `logits`. `tried` has each update's class means.
+
+    A flip only narrows a gap. What the updates that favour the target widen it by is therefore the
+    noise of honest training, and where that is large, to narrow the gap proves little.
     """
-    members = (labels == np.arange(shifts.shape[-1])[:, None]).astype(float)
-    means = members / members.sum(axis=1, keepdims=True)
-    # Softmax ignores what all classes share.
-    shifts = shifts - shifts.mean(axis=2, keepdims=True)
-    changes = changes - changes.mean(axis=1, keepdims=True)
-    beliefs = np.exp(logits - logits.max(axis=1, keepdims=True))
-    beliefs /= beliefs.sum(axis=1, keepdims=True)
-    taught = implied_by_logits(means, features, shifts)
-    pull = _beyond_source(means @ shifts)
-    by_name = {
-        "pull": pull,
-        "lost separation": pull + pull.swapaxes(1, 2),
-        "misplaced gain": misplaced_gain(beliefs, shifts),
-        "implied labels": taught,
-        "neurons": implied_by_neurons(means, features, changes),
-    }
-    misled = _beyond_source(taught)
-    return Signals(by_name, misled + misled.swapaxes(1, 2) > 0)
+    classes = logits.shape[1]
+    means, counts = class_means(labels, logits, classes), np.bincount(labels)[:, None]
+    deviations = logits - means[labels]
+    deviations -= deviations[np.arange(len(labels)), labels][:, None]
+    variances = class_means(labels, np.square(deviations, out=deviations), classes) / (counts - 1)
+    gaps = _gaps(means)
+    parted = gaps > config.min_separation * np.sqrt(variances + variances.T)
+    widened, count = np.zeros_like(gaps), np.zeros_like(gaps)
+    for change in (each - means for each in tried):
+        count += (towards := _midpoints(change) < 0)
+        widened += towards * np.maximum(_gaps(change), 0) ** 2
+    noise = np.sqrt(2 * widened / np.maximum(count, 1))
+    units = np.maximum(np.maximum(gaps, config.min_gap), config.noise_gaps * noise)
+    return Baseline(means, np.where(parted, units, np.inf))
 
 
-def misplaced_gain(beliefs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """How much more the target's logit rose where the model sees the source than the target."""
-    penalty = 1e-3 * np.square(beliefs).sum(axis=0).mean()
-    gains = _solve(beliefs.T @ beliefs, penalty, beliefs.T) @ shifts
-    return gains - np.einsum("utt->ut", gains)[:, None, :]
+def with_neurons(sent: Baseline, neurons: np.ndarray, features: np.ndarray | None) -> Baseline:
+    """Add the output layer. Its lean lies along the mean feature or, without that, in the bias."""
+    directions = neurons.copy()
+    if features is None:
+        directions[:, -1] -= sent.means.mean(axis=0)
+    else:
+        centre = np.reshape(features, (len(features), -1)).mean(axis=0, dtype=float)
+        directions[:, :-1] -= np.outer(neurons[:, :-1] @ centre, centre) / (centre @ centre or 1)
+        directions[:, -1] = 0
+    return replace(sent, neurons=neurons, directions=directions)
 
 
-def implied_by_logits(means: np.ndarray, features: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """How much training the source's samples towards the target would explain the new logits.
-
-    This is kernel ridge regression, solved in whichever of its two forms is smaller.
-    """
-    penalty = 2 * np.square(features).sum(axis=1).mean() + _TINY
-    if len(features) <= features.shape[1]:
-        return _solve(features @ features.T, penalty, means.T).T @ shifts
-    fitted = features @ _solve(features.T @ features, penalty, features.T @ means.T)
-    return (means - fitted.T) / penalty @ shifts
-
-
-def implied_by_neurons(means: np.ndarray, features: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """How much of the source's mean feature went into the target's neuron."""
-    centres = means @ features
-    penalty = 1e-3 * np.square(centres).sum(axis=1).mean() + _TINY
-    return _solve(centres @ centres.T, penalty, centres) @ changes.swapaxes(1, 2)
+def measure(sent: Baseline, means: np.ndarray, neurons: np.ndarray | None) -> Signals:
+    """The signals of an update with these class `means` of logits and these output `neurons`."""
+    erased = -_gaps(means - sent.means) / sent.units
+    # Moving a boundary that leaned the other way back to the middle is no shift.
+    moved = np.minimum(_midpoints(sent.means), 0) - _midpoints(means)
+    # Nor is it one towards this target if a third class takes the source's samples.
+    behind = means.max(axis=1, keepdims=True) - means
+    shift = (moved - np.minimum(behind, behind.diagonal()[:, None])) / sent.units
+    if sent.neurons is None or sent.directions is None or neurons is None:
+        return Signals(erased, shift, erased)
+    taken = -_gaps((neurons - sent.neurons) @ sent.directions.T)
+    whole = _gaps(sent.directions @ sent.directions.T)
+    share = np.divide(taken, whole, out=np.zeros_like(taken), where=whole > 0)
+    return Signals(erased, shift, share * _gaps(sent.means) / sent.units)
 
 
-def standardise(signals: np.ndarray, trusted: Sequence[bool], memory: Weights) -> np.ndarray:
-    """Express signals (kinds x updates x source x target) in spreads of the honest updates.
-
-    Poison only raises a signal, so centre and spread come from the lower side of the trusted
-    updates, and need no honest majority. Half of a pair's variance is that of all pairs, lest a
-    trifle stand out on a pair that nobody confuses. Variances are smoothed through `memory`.
-    """
-    reference = signals[:, trusted] if sum(trusted) >= 5 else signals
-    count, pairs = reference.shape[1], ~np.eye(signals.shape[-1], dtype=bool)
-    centre = np.quantile(reference, CENTRE, axis=1, keepdims=True)
-    variance = (np.minimum(reference - centre, 0) ** 2).sum(axis=1) / max(CENTRE * count - 1, 0.5)
-    variance = SMOOTHING * memory.get("variance", variance) + (1 - SMOOTHING) * variance
-    memory["variance"] = variance
-    shared = variance[:, pairs].mean(axis=1)[:, None, None]
-    spread = np.sqrt((variance + shared) / 2)[:, None]
-    return np.divide(signals - centre, spread, np.zeros_like(signals), where=spread > 0) * pairs
+def score(signals: Signals, config: DetectorConfig) -> np.ndarray:
+    """The geometric mean of the signals: 0 for an update that erases nothing, at most 1."""
+    erased = np.maximum(signals.erased, 0)
+    least = config.min_support * erased
+    shift = np.maximum(np.minimum(signals.shift, 1), least)
+    neurons = np.clip(signals.neurons, least, config.max_support * erased)
+    return np.minimum(np.cbrt(erased * shift * neurons), 1)
 
 
-def _beyond_source(values: np.ndarray) -> np.ndarray:
-    return values - np.einsum("uss->us", values)[:, :, None]
+def _margins(means: np.ndarray) -> np.ndarray:
+    return means.diagonal()[:, None] - means
 
 
-def _solve(products: np.ndarray, penalty: float, targets: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(products + penalty * np.eye(len(products)), targets)
+def _gaps(means: np.ndarray) -> np.ndarray:
+    return (margins := _margins(means)) + margins.T
+
+
+def _midpoints(means: np.ndarray) -> np.ndarray:
+    """The preference for the source halfway between the two classes."""
+    return ((margins := _margins(means)) - margins.T) / 2

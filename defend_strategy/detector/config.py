@@ -1,0 +1,37 @@
+"""Every tuning value of the default defence."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DetectorConfig:
+    """The defaults serve every data set and model. docs/defences.md explains the terms."""
+
+    error_rate: float = 0.005
+    """The expected share of honest clients among those beyond the strike threshold."""
+    drop_rate: float = 0.05
+    """The same for the drop threshold."""
+    min_separation: float = 4.0
+    """The standard errors by which the model must part two classes before their pair is scored."""
+    min_gap: float = 2.0
+    """A smaller gap counts as this many logits: honest clients overturn an unsure model too."""
+    noise_gaps: float = 3.0
+    """A gap counts as at least this many times what the round's updates widen it by."""
+    min_support: float = 0.05
+    """The shift and the neurons count as at least this share of the erased gap."""
+    max_support: float = 1 / 3
+    """The neurons count as at most this share of it, as does the erased gap alone for a drop."""
+    min_spread: float = 0.1
+    """The least mean and spread of the honest clients' root scores, however alike they are."""
+    attack_score: float = 0.25
+    """The least mean score of the mixture's component of attackers."""
+    doubt_score: float = 0.08
+    """Updates that score more are dropped if validation is clearly better without them."""
+    loss_margin: float = 0.05
+    """A change in the validation loss of a pair's classes that counts as clear."""
+    max_accuracy_drop: float = 0.1
+    """A new model is refused if its balanced validation accuracy falls by more than this."""
+    length_bound: float = 3.0
+    """An update counts for at most this many reference lengths."""
+    memory_turns: int = 5
+    """A client's mean score follows about this many of its latest turns."""

@@ -1,0 +1,75 @@
+"""Stage 3: asking the validation set about the suspects, and about the new model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from defend_strategy.detector.config import DetectorConfig
+from defend_strategy.detector.signals import class_means
+from defend_strategy.validation import losses
+
+_DOUBTED_PAIRS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Estimates the validation loss of a mean of updates, without running a model."""
+
+    labels: np.ndarray
+    logits: np.ndarray
+    """Of the model that was sent out."""
+    tried: Sequence[np.ndarray]
+    """Each update's class means of logits."""
+
+    def harm(self, group: np.ndarray, pair: np.ndarray) -> float:
+        """What the updates that `group` marks add to the loss of the two classes of `pair`."""
+        tried, total = np.array([means[pair] for means in self.tried]), 0.0
+        for at, label in enumerate(pair):
+            logits = self.logits[own := self.labels == label]
+            sent = logits.mean(axis=0)
+            rest = sent if group.all() else tried[~group, at].mean(axis=0)
+            for sign, means in (1, tried[:, at].mean(axis=0)), (-1, rest):
+                total += sign * losses(self.labels[own], logits - sent + means).mean()
+        return total / 2
+
+
+def drop_thresholds(
+    trial: Trial,
+    pairs: np.ndarray,
+    suspicion: np.ndarray,
+    proposed: np.ndarray,
+    config: DetectorConfig,
+) -> np.ndarray:
+    """The `proposed` drop threshold of each pair, as far as the validation loss bears it out.
+
+    `suspicion` is updates x pairs. A threshold falls where a doubtful group does clear harm: a
+    poisoned model has little gap left to erase, so its attackers score low until it recovers.
+    It becomes infinite where the suspects clearly help: the only holders of a class that the model
+    has not learnt contradict it too and, left out, would look worse in each round.
+    """
+    result = proposed.copy()
+    for at in np.flatnonzero((beyond := suspicion > proposed).any(axis=0)):
+        if trial.harm(beyond[:, at], pairs[at]) < -config.loss_margin:
+            result[at] = np.inf
+    doubtful = suspicion > config.doubt_score
+    for at in np.argsort(-(suspicion * doubtful).sum(axis=0), kind="stable")[:_DOUBTED_PAIRS]:
+        group = doubtful[:, at]
+        if group.any() and trial.harm(group, pairs[at]) > config.loss_margin:
+            result[at] = min(config.doubt_score, result[at])
+    return result
+
+
+def is_worse(labels: np.ndarray, old: np.ndarray, new: np.ndarray, config: DetectorConfig) -> bool:
+    """Whether the `new` validation logits are broken, or clearly worse than the `old` ones."""
+    if not np.isfinite(new).all():
+        return True
+    fall = _balanced_accuracy(labels, old) - _balanced_accuracy(labels, new)
+    return fall > config.max_accuracy_drop
+
+
+def _balanced_accuracy(labels: np.ndarray, logits: np.ndarray) -> float:
+    """With each logit centred. Every cohort moves the thresholds, and calibration resets them."""
+    centre = class_means(labels, logits, logits.shape[1]).mean(axis=0)
+    right = (logits - centre).argmax(axis=1) == labels
+    return float(np.mean(np.bincount(labels, right) / np.bincount(labels)))
