@@ -61,7 +61,7 @@ class DefaultDefence(Defence):
         model, rolled_back = round_.model, False
         if kept:
             new = round_.aggregate(kept) if round_.aggregate else mean(list(kept.values()))
-            rolled_back = validation.is_worse(setup.labels, logits, setup.logits(new), config)
+            rolled_back = validation.is_worse(setup.labels, logits, setup.logits(new))
             model = model if rolled_back else new
         if layer:
             analysis["magnitudes"] = magnitudes(layer.changes(round_)).tolist()

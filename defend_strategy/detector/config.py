@@ -9,7 +9,7 @@ class DetectorConfig:
 
     error_rate: float = 0.005
     """The expected share of honest clients among those beyond the strike threshold."""
-    drop_rate: float = 0.05
+    drop_rate: float = 0.02
     """The same for the drop threshold."""
     min_separation: float = 4.0
     """The standard errors by which the model must part two classes before their pair is scored."""
@@ -17,6 +17,10 @@ class DetectorConfig:
     """A smaller gap counts as this many logits: honest clients overturn an unsure model too."""
     noise_gaps: float = 3.0
     """A gap counts as at least this many times what the round's updates widen it by."""
+    full_step: float = 0.14
+    """If updates move the logits by less than this share of the gaps, gaps shrink in proportion."""
+    min_step: float = 1 / 3
+    """They shrink at most to this share."""
     min_support: float = 0.05
     """The shift and the neurons count as at least this share of the erased gap."""
     max_support: float = 1 / 3
@@ -29,9 +33,7 @@ class DetectorConfig:
     """Updates that score more are dropped if validation is clearly better without them."""
     loss_margin: float = 0.05
     """A change in the validation loss of a pair's classes that counts as clear."""
-    max_accuracy_drop: float = 0.1
-    """A new model is refused if its balanced validation accuracy falls by more than this."""
     length_bound: float = 3.0
     """An update counts for at most this many reference lengths."""
-    memory_turns: int = 5
+    memory_turns: int = 4
     """A client's mean score follows about this many of its latest turns."""

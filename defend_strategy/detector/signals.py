@@ -54,7 +54,8 @@ def baseline(
     """Measure the gaps of the model's `logits`. `tried` has each update's class means.
 
     A flip only narrows a gap. What the updates that favour the target widen it by is therefore the
-    noise of honest training, and where that is large, to narrow the gap proves little.
+    noise of honest training, and where that is large, to narrow the gap proves little. Where
+    local training is so short that no update moves the logits far, a part of the gap will do.
     """
     classes = logits.shape[1]
     means, counts = class_means(labels, logits, classes), np.bincount(labels)[:, None]
@@ -63,13 +64,15 @@ def baseline(
     variances = class_means(labels, np.square(deviations, out=deviations), classes) / (counts - 1)
     gaps = _gaps(means)
     parted = gaps > config.min_separation * np.sqrt(variances + variances.T)
-    widened, count = np.zeros_like(gaps), np.zeros_like(gaps)
+    units = np.where(parted, np.maximum(gaps, config.min_gap), np.inf)
+    widened, count, moved = np.zeros_like(gaps), np.zeros_like(gaps), 0.0
     for change in (each - means for each in tried):
+        moved += np.square(_margins(change) / units).sum() / max(parted.sum() * len(tried), 1)
         count += (towards := _midpoints(change) < 0)
         widened += towards * np.maximum(_gaps(change), 0) ** 2
     noise = np.sqrt(2 * widened / np.maximum(count, 1))
-    units = np.maximum(np.maximum(gaps, config.min_gap), config.noise_gaps * noise)
-    return Baseline(means, np.where(parted, units, np.inf))
+    units *= np.clip(np.sqrt(moved) / config.full_step, config.min_step, 1)
+    return Baseline(means, np.maximum(units, config.noise_gaps * noise))
 
 
 def with_neurons(sent: Baseline, neurons: np.ndarray, features: np.ndarray | None) -> Baseline:

@@ -68,7 +68,8 @@ class DetectorState:
     ) -> "DetectorState":
         """With a round's `scores` (clients x watched pairs) taken in where they were `scored`.
 
-        Those clients have the last rows, in their order.
+        Those clients have the last rows, in their order. A mean starts from one score of zero:
+        an honest client's first scores can be high, and fall as the model learns its images.
         """
         rows = {client: at for at, client in enumerate(self.clients)}
         taken = [rows.pop(client, -1) for client in clients]
@@ -78,7 +79,9 @@ class DetectorState:
         means, turns = (np.pad(t, ((0, 1), (0, 0)))[order] for t in (self.mean_scores, self.turns))
         own = slice(len(others), None)
         turns[own] += scored
-        means[own] += scored * (scores - means[own]) / turns[own].clip(1, config.memory_turns)
+        means[own] += (
+            scored * (scores - means[own]) / np.minimum(turns[own] + 1, config.memory_turns)
+        )
         return replace(self, clients=(*others, *clients), mean_scores=means, turns=turns)
 
     def without(self, clients: Collection[str]) -> "DetectorState":

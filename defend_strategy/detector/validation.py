@@ -7,7 +7,7 @@ import numpy as np
 
 from defend_strategy.detector.config import DetectorConfig
 from defend_strategy.detector.signals import class_means
-from defend_strategy.validation import losses
+from defend_strategy.validation import THRESHOLD, losses
 
 _DOUBTED_PAIRS = 3
 
@@ -22,14 +22,14 @@ class Trial:
     tried: Sequence[np.ndarray]
     """Each update's class means of logits."""
 
-    def harm(self, group: np.ndarray, pair: np.ndarray) -> float:
-        """What the updates that `group` marks add to the loss of the two classes of `pair`."""
+    def harm(self, group: np.ndarray, others: np.ndarray, pair: np.ndarray) -> float:
+        """What the updates of `group`, joining `others`, add to the loss of the classes `pair`."""
         tried, total = np.array([means[pair] for means in self.tried]), 0.0
         for at, label in enumerate(pair):
             logits = self.logits[own := self.labels == label]
             sent = logits.mean(axis=0)
-            rest = sent if group.all() else tried[~group, at].mean(axis=0)
-            for sign, means in (1, tried[:, at].mean(axis=0)), (-1, rest):
+            rest = tried[others, at].mean(axis=0) if others.any() else sent
+            for sign, means in (1, tried[group | others, at].mean(axis=0)), (-1, rest):
                 total += sign * losses(self.labels[own], logits - sent + means).mean()
         return total / 2
 
@@ -50,22 +50,23 @@ def drop_thresholds(
     """
     result = proposed.copy()
     for at in np.flatnonzero((beyond := suspicion > proposed).any(axis=0)):
-        if trial.harm(beyond[:, at], pairs[at]) < -config.loss_margin:
+        if trial.harm(beyond[:, at], ~beyond[:, at], pairs[at]) < -config.loss_margin:
             result[at] = np.inf
-    doubtful = suspicion > config.doubt_score
+    left = (suspicion <= result).all(axis=1)
+    doubtful = (suspicion > config.doubt_score) & left[:, None]
     for at in np.argsort(-(suspicion * doubtful).sum(axis=0), kind="stable")[:_DOUBTED_PAIRS]:
         group = doubtful[:, at]
-        if group.any() and trial.harm(group, pairs[at]) > config.loss_margin:
-            result[at] = min(config.doubt_score, result[at])
+        if group.any() and trial.harm(group, left & ~group, pairs[at]) > config.loss_margin:
+            result[at] = config.doubt_score
     return result
 
 
-def is_worse(labels: np.ndarray, old: np.ndarray, new: np.ndarray, config: DetectorConfig) -> bool:
-    """Whether the `new` validation logits are broken, or clearly worse than the `old` ones."""
+def is_worse(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
+    """Whether the `new` validation logits are broken, or worse than `old` by the paper's limit."""
     if not np.isfinite(new).all():
         return True
     fall = _balanced_accuracy(labels, old) - _balanced_accuracy(labels, new)
-    return fall > config.max_accuracy_drop
+    return fall > THRESHOLD
 
 
 def _balanced_accuracy(labels: np.ndarray, logits: np.ndarray) -> float:

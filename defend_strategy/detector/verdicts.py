@@ -63,7 +63,7 @@ def weigh(
     suspicion: np.ndarray,
     thresholds: Thresholds,
 ) -> list[Evidence]:
-    """Each update's evidence, on the pair that tells most against it. Arrays are updates x pairs."""
+    """Each update's evidence on the pair that tells most against it. Arrays are updates x pairs."""
     strikes = np.minimum(scores, mean_scores) > thresholds.strike
     ranks = np.lexsort((suspicion, suspicion > thresholds.drop, strikes))
     figures = np.broadcast_arrays(*signals, scores, mean_scores, suspicion, *thresholds)

@@ -7,8 +7,8 @@ from defend_strategy.interface import Round, Setup
 class World:
     """Classes that are clouds around their own centre, and a linear model to tell them apart."""
 
-    def __init__(self, classes=4, seed=0):
-        self.classes, self.rng = classes, np.random.default_rng(seed)
+    def __init__(self, classes=4, seed=0, rate=0.1):
+        self.classes, self.rng, self.rate = classes, np.random.default_rng(seed), rate
         self.centres = 0.6 * self.rng.normal(size=(classes, 24))
         self.labels = np.repeat(np.arange(classes), 40)
         self.inputs = self.draw(self.labels)
@@ -28,8 +28,8 @@ class World:
         for _ in range(10):
             errors = np.exp((z := self.logits(model, inputs)) - z.max(axis=1, keepdims=True))
             errors = errors / errors.sum(axis=1, keepdims=True) - np.eye(self.classes)[labels]
-            model["fc.weight"] -= 0.1 * errors.T @ inputs / len(labels)
-            model["fc.bias"] -= 0.1 * errors.mean(axis=0)
+            model["fc.weight"] -= self.rate * errors.T @ inputs / len(labels)
+            model["fc.bias"] -= self.rate * errors.mean(axis=0)
         return model
 
     def setup(self, **changes):
