@@ -9,28 +9,37 @@ x-confined: &confined
   security_opt: ["no-new-privileges:true"]
   tmpfs: [/tmp]
 
+x-build: &build
+  context: ..
+  dockerfile: docker/Dockerfile
+  args: [BASE]
+  network: ${BUILD_NETWORK:-default}
+
 x-health: &health
-  interval: 15s
+  interval: 10s
   timeout: 10s
   retries: 4
   start_period: 3m
 
 x-vehicle: &vehicle
   <<: *confined
-  build: { context: .., dockerfile: docker/Dockerfile, target: vehicle }
-  command: vehicle --credentials credentials --data images --server server:8443
+  image: ${COMPOSE_PROJECT_NAME}-vehicle
+  pull_policy: never
+  command: vehicle --stay --credentials credentials --data images --server server:8443
   depends_on:
     server: { condition: service_healthy }
+  # Six vehicles share one machine's cores.
+  environment: { OMP_NUM_THREADS: "1" }
   healthcheck:
     <<: *health
     test: [CMD, python, /opt/defend/healthcheck.py, pseudonym, credentials]
   networks: [fleet]
-  restart: on-failure:3
+  restart: on-failure
 
 services:
   setup:
     <<: *confined
-    build: { context: .., dockerfile: docker/Dockerfile, target: testbed-setup }
+    build: { <<: *build, target: testbed-setup }
     command: >-
       /testbed --pki pki:9443 --server server:8443
       --honest car-1 car-2 car-3 car-4 --malicious car-5 car-6
@@ -47,7 +56,7 @@ services:
 
   pki:
     <<: *confined
-    build: { context: .., dockerfile: docker/Dockerfile, target: pki }
+    build: { <<: *build, target: pki }
     command: pki serve pki --listen 0.0.0.0:9443
     depends_on:
       setup: { condition: service_completed_successfully }
@@ -55,19 +64,19 @@ services:
       <<: *health
       test: [CMD, python, /opt/defend/healthcheck.py, listens, "pki:9443"]
     networks: [fleet]
-    restart: on-failure:3
+    restart: on-failure
     volumes: ["pki:/data"]
 
-  # The SuperLink is on this container's loopback. The name `metrics` is its address on the
-  # network `monitoring`, so the gateway's port is all that a vehicle can reach.
+  # The name `metrics` is this container's address on the network `monitoring`, so the gateway's
+  # port is all that a vehicle can reach.
   server:
     <<: *confined
-    build: { context: .., dockerfile: docker/Dockerfile, target: server }
+    build: { <<: *build, target: server }
     command: >-
       server --credentials credentials --validation validation --out run
       --listen 0.0.0.0:8443 --metrics metrics:9464 --linger 86400
       --task friction --model tiny_cnn --rounds ${DEFEND_ROUNDS:-30}
-      --per-round 6 --min-vehicles 6 --round-timeout 300
+      --per-round 6 --min-vehicles 5 --round-timeout 300
     depends_on:
       pki: { condition: service_healthy }
     healthcheck:
@@ -76,10 +85,11 @@ services:
     networks:
       fleet: {}
       monitoring: { aliases: [metrics] }
-    restart: on-failure:3
+    restart: on-failure
     volumes: ["server:/data"]
 
-  car-1: { <<: *vehicle, volumes: ["car-1:/data"] }
+  # It builds the image of all six.
+  car-1: { <<: *vehicle, build: { <<: *build, target: vehicle }, volumes: ["car-1:/data"] }
   car-2: { <<: *vehicle, volumes: ["car-2:/data"] }
   car-3: { <<: *vehicle, volumes: ["car-3:/data"] }
   car-4: { <<: *vehicle, volumes: ["car-4:/data"] }
@@ -88,7 +98,7 @@ services:
 
   prometheus:
     <<: *confined
-    image: prom/prometheus:v3.5.0
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
     command: >-
       --config.file=/etc/prometheus/prometheus.yml --storage.tsdb.path=/prometheus
       --web.listen-address=0.0.0.0:9090
@@ -97,7 +107,7 @@ services:
       test: [CMD, promtool, query, instant, "http://prometheus:9090", up]
     networks: [monitoring, dashboard]
     ports: ["127.0.0.1:9090:9090"]
-    restart: on-failure:3
+    restart: on-failure
     volumes:
       - ../deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
@@ -122,7 +132,7 @@ services:
       test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
     networks: [dashboard]
     ports: ["127.0.0.1:3000:3000"]
-    restart: on-failure:3
+    restart: on-failure
     volumes:
       - ../deploy/grafana/grafana.ini:/etc/grafana/grafana.ini:ro
       - ../deploy/grafana/provisioning:/etc/grafana/provisioning:ro
@@ -130,7 +140,10 @@ services:
       - grafana:/var/lib/grafana
 
 networks:
-  fleet: { internal: true }
+  fleet:
+    internal: true
+    # Without this the host has an address on the network, and a vehicle could call its services.
+    driver_opts: { com.docker.network.bridge.inhibit_ipv4: "true" }
   monitoring: { internal: true }
   dashboard: {}
 

@@ -1,10 +1,9 @@
-import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 
 @pytest.fixture(scope="session")
@@ -37,10 +36,8 @@ def run(program):
 
 
 @pytest.fixture(scope="session")
-def compose(run, root):
-    """The testbed as Docker Compose reads it. It is short unless DEFEND_ROUNDS is set."""
-    arguments = "-f", root / "docker/compose.yaml", "config", "--format", "json"
-    return json.loads(run("docker-compose", *arguments, env={"DEFEND_ROUNDS": "4", **os.environ}))
+def compose(root):
+    return yaml.safe_load((root / "docker/compose.yaml").read_text())
 
 
 @pytest.fixture(scope="session")

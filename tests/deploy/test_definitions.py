@@ -5,7 +5,6 @@ import json
 import shlex
 import sysconfig
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -45,25 +44,28 @@ def test_vehicles_share_a_network_with_the_gateway_and_the_pki_alone(compose):
     assert all(list(services[car]["networks"]) == ["fleet"] for car in cars)
     on_fleet = {name for name, s in services.items() if "fleet" in s.get("networks", {})}
     assert on_fleet == cars | {"pki", "server"} and compose["networks"]["fleet"]["internal"]
-    host = parse(services["server"]["command"]).metrics.partition(":")[0]
+    host = parse(
+        services["server"]["command"].replace("${DEFEND_ROUNDS:-30}", "30").split()
+    ).metrics.partition(":")[0]
     assert services["server"]["networks"]["monitoring"]["aliases"] == [host]
 
 
-def test_services_are_confined(compose):
+def test_services_are_confined(compose, root):
     for name, service in compose["services"].items():
         assert service["read_only"] and service["cap_drop"] == ["ALL"]
-        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        mounts = [volume.split(":") for volume in service["volumes"]]
         if name != "setup":
             assert service["healthcheck"]["test"]
-            assert [v["source"] for v in service["volumes"] if v["type"] == "volume"] == [name]
-        for volume in service["volumes"]:
-            if volume["type"] == "bind":
-                assert volume["read_only"] and Path(volume["source"]).exists()
+            assert [source for source, *_ in mounts if source in compose["volumes"]] == [name]
+        for source, *_, mode in mounts:
+            if source not in compose["volumes"]:
+                assert mode == "ro" and (root / "docker" / source).exists()
 
 
 def test_the_setup_image_owns_its_mount_points(compose, stages):
     made = stages["testbed-setup"]["RUN"].partition(";")[0].split()[3:]
-    mounts = [volume["target"] for volume in compose["services"]["setup"]["volumes"]]
+    mounts = [volume.partition(":")[2] for volume in compose["services"]["setup"]["volumes"]]
     assert mounts == [f"/testbed/{party}" for party in made]
 
 
@@ -82,4 +84,7 @@ def test_systemd_accepts_the_unit(run, root, tmp_path, party):
     assert name not in run("systemd-analyze", "verify", "--man=no", tmp_path / name)
     unit = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
     assert parse(shlex.split(unit["ExecStart"])[1:]).run_command
-    assert f"u {unit['User']} " in (root / "deploy/systemd/defend.sysusers").read_text()
+    users = (root / "deploy/systemd/defend.sysusers").read_text()
+    assert f"u {unit['User']} " in users
+    for group in unit.get("SupplementaryGroups", "").split():  # a missing one fails the start
+        assert f"m {unit['User']} {group}\n" in users
