@@ -11,6 +11,8 @@ _EXTRAS = {
         "torch",
         "torchvision",
         "tqdm",
+        "tenacity",
+        "zstandard",
     ),
     "server": ("prometheus_client",),
     "export": ("onnx", "onnx_ir", "onnxruntime", "onnxscript"),

@@ -3,8 +3,10 @@
 That folder starts with images in `roads` and a finished run in `runs/first`. A Python or TOML
 block whose first line is `# NAME.py` or `# NAME.toml` is saved there for the commands after it.
 Every `defend` command is parsed. Those that need no fleet are also run, simulations in miniature.
+The tutorial needs a fleet throughout, so test_tutorial.py runs it.
 """
 
+import pkgutil
 import re
 import runpy
 import shlex
@@ -25,7 +27,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+HERE_DOCUMENT = re.compile(r"^cat > (\S+) <<'END'\n(.*?)^END$", re.MULTILINE | re.DOTALL)
 RUN_HERE = {"data", "simulate", "status", "explain", "report", "export", "predict"}
+RUN_HERE |= {"evaluate", "labels"}
 MINIATURE = shlex.split(
     "--model tiny_cnn --weights random --image-size 32 --device cpu --engine local --rounds 2 "
     "--epochs 1 --per-round 6 --samples-per-client 20 --train-size 30 --test-size 12"
@@ -45,8 +49,12 @@ def start(tmp_path_factory):
     return folder
 
 
-def run_defend(words):
+def run_defend(words, only_parse):
+    if words == ["--version"]:
+        return
     args = build_parser(words[:1]).parse_args(words)
+    if only_parse:
+        return
     if words[0] in ("simulate", "testbed"):
         settings = read_settings(args, args.declared)
     if words[0] == "sweep":
@@ -61,12 +69,15 @@ def run_defend(words):
         assert main(words) == 0, shlex.join(words)
 
 
-def run_shell(text):
+def run_shell(text, only_parse):
+    for name, content in HERE_DOCUMENT.findall(text):
+        Path(name).write_text(content, "utf-8")
+    text = re.sub(r" 2?> \S+", "", HERE_DOCUMENT.sub("", text))
     for line in text.replace("\\\n", " ").splitlines():
         for command in re.split(r" (?:&&|\|) ", line.strip().removeprefix("$ ")):
             program, *words = shlex.split(command.removesuffix("&"), comments=True) or [""]
             if Path(program).name == "defend":
-                run_defend(words)
+                run_defend(words, only_parse)
             elif program == "make":
                 assert re.search(
                     rf"^{words[0]}\b.*:", (ROOT / "Makefile").read_text(), re.MULTILINE
@@ -77,12 +88,12 @@ def run_shell(text):
                 assert set(named.split(",")) <= EXTRAS.keys()
 
 
-def run_block(language, text):
+def run_block(language, text, only_parse):
     named = re.match(r"# ([\w-]+\.(?:py|toml))\n", text)
     path = Path(named[1] if named else f"example.{language}")
     path.write_text(text, "utf-8")
     if language in ("sh", "bash"):
-        run_shell(text)
+        run_shell(text, only_parse)
     elif language == "python":
         runpy.run_path(str(path), run_name="__main__")
     elif language == "toml":
@@ -98,7 +109,7 @@ def run_block(language, text):
 def test_the_examples_of_a_page_work(page, start, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(start, tmp_path / "work"))
     for language, text in BLOCK.findall(page.read_text("utf-8")):
-        run_block(language, text)
+        run_block(language, text, only_parse=page.name == "tutorial.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -110,3 +121,25 @@ def test_the_links_of_a_page_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "defend_cli.reference:page",
+        "defend_strategy:Defend",
+        "defend_strategy:SetupError",
+        "defend_strategy:TooFewClients",
+        "defend_strategy.channel:PlainChannel",
+        "defend_strategy.interface:Decision",
+        "defend_strategy.interface:Defence.rate",
+        "defend_strategy.interface:keep_or_drop",
+        "defend_strategy.weights:lengths",
+        "defend_strategy.weights:mean",
+        "defend_strategy.weights:trained",
+        "server.store:RunFolder",
+        "testbed.attack:Attack",
+    ],
+)
+def test_a_name_that_the_first_releases_docs_show_still_imports(name):
+    assert callable(pkgutil.resolve_name(name))

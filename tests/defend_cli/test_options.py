@@ -29,7 +29,7 @@ def read(tmp_path):
 
 def test_every_option_can_be_in_the_file(read):
     chosen = {"data": "d", "task": "material", "classes": "a,b", "flip": "a:b", "out": "o"}
-    chosen |= {"rare_class": "a", "calibrate": False, "from_": "earlier", "cost": "a:b=2"}
+    chosen |= {"rare_class": "a", "calibrate": True, "from_": "earlier", "cost": "a:b=2"}
     unset = [name for name, field in Options.model_fields.items() if field.default is None]
     options = Options.model_validate(dict.fromkeys(unset, 20) | chosen)
     values = options.model_dump(mode="json")

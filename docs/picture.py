@@ -1,0 +1,28 @@
+"""Makes docs/report.png, the first screen of the demo's defended run. It needs Chromium."""
+
+import io
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from defend_cli.main import main
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
+
+if not (chromium := shutil.which("chromium")):
+    raise SystemExit("Install Chromium first.")
+with TemporaryDirectory() as folder, sync_playwright() as playwright:
+    run = Path(folder, "defended")
+    if status := main(["demo", "--out", folder]) or main(["report", str(run)]):
+        raise SystemExit(status)
+    browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+    page = browser.new_page(viewport={"width": 1100, "height": 1000})
+    page.goto((run / "report.html").as_uri())
+    page.wait_for_selector("body[data-drawn]")
+    bottom = page.evaluate("document.querySelector('.charts').getBoundingClientRect().bottom")
+    shot = page.screenshot(clip={"x": 0, "y": 0, "width": 1100, "height": bottom + 36})
+picture = Image.open(io.BytesIO(shot)).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+picture.save(Path(__file__).with_name("report.png"), optimize=True)
