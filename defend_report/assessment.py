@@ -64,7 +64,7 @@ def assess(run: History) -> Assessment:
     if worst:
         advice = "Shipped, but check it" if shipped else "Check before you ship"
         return Assessment("check", f"{advice}: {worst.summary}.", reasons)
-    lead = "Shipped, and fit to be" if shipped else "Fit to ship"
+    lead = "Fit to ship, and shipped" if shipped else "Fit to ship"
     summary = "the attack did not get through" if run.attacked else "no sign of poisoning"
     return Assessment("go", f"{lead}: {summary}.", [_all_clear(run)])
 

@@ -2,15 +2,23 @@
 
 from defend_report.history import History
 
-MEANINGS = {
-    "score": "how much this update looks like the relabelling; about 0 is ordinary",
+_MEANINGS = {
+    "source": "the number of the class whose images seem mislabelled, counted from 0",
+    "target": "the number of the class that they seem to be labelled as",
+    "erased": "the share that the update erased of what tells those two classes apart",
+    "shift": "how far it moved the boundary between them into the source class",
+    "neurons": "how much the relabelling shows in the two classes' output neurons",
+    "score": "how much the update looks like a relabelling, from all signals; about 0 is ordinary",
+    "mean score": "the vehicle's mean score over its recent rounds",
+    "drop threshold": "the score above which an update was left out in that round",
+    "strike threshold": "what both scores had to exceed for a strike",
+    # Stored runs may have these.
     "standing": "the vehicle's mean score over its last few rounds",
     "fence": "the score beyond which a vehicle was struck in that round",
     "pull": "how far the update moves the source class towards the target",
     "lost separation": "how much harder the update makes it to tell the two classes apart",
     "misplaced gain": "how much more the target class gains on source images than on its own",
     "implied labels": "how well false labels would explain the update",
-    "neurons": "how much of the source class went into the target's output neuron",
 }
 
 
@@ -20,4 +28,4 @@ def glossary(run: History) -> dict[str, str]:
         return {}
     used = {key for r in run.records for verdict in r.verdicts.values() for key in verdict.evidence}
     spelled = {key.replace("_", " ") for key in used}
-    return {name: meaning for name, meaning in MEANINGS.items() if name in spelled}
+    return {name: meaning for name, meaning in _MEANINGS.items() if name in spelled}

@@ -100,7 +100,7 @@ def caveats(run: History) -> list[str]:
         sentences.append("In a real fleet nobody knows who attacks: an exclusion is a judgement.")
     if run.records and run.split == "validation":
         sentences.append(
-            "The figures come from the server's validation images, which it also trains by, so "
+            "The figures come from the server's validation images, which the defence also uses, so "
             "they may be optimistic."
         )
     if skipped := run.folder.run.get("skipped"):
@@ -134,8 +134,9 @@ def vehicle_story(vehicle: Vehicle) -> str:
         + (f", {undone:,} of them rolled back." if undone else ".")
     )
     if dropped := vehicle.turns_with(Status.DROPPED, Status.INVALID):
-        why = f", last because: {dropped[-1].reason.rstrip('.')}" if vehicle.often_dropped else ""
-        sentences.append(f"Left out without a penalty in {len(dropped):,}{why}.")
+        sentences.append(f"Left out without a penalty in {count(len(dropped), 'round')}.")
+        if vehicle.often_dropped:
+            sentences.append(f"The last reason: {dropped[-1].reason.rstrip('.')}.")
     if strikes:
         rounds = listing([turn.round for turn in strikes])
         sentences.append(f"Struck in round{'s' * (len(strikes) > 1)} {rounds}.")

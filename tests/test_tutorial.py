@@ -1,21 +1,19 @@
 """Runs docs/tutorial.md as written, outside the checkout, on real road images.
 
-It takes minutes, uses the tutorial's fixed ports and needs ResNet-18's weights, so it runs only with
-DEFEND_TEST_TUTORIAL=1. The new environment borrows the running one's libraries, and pip downloads
-nothing. The git URL installs the last commit.
+It takes minutes, uses the tutorial's fixed ports and needs ResNet-18's weights, so it runs only
+with DEFEND_TEST_TUTORIAL=1. The new environment borrows the running one's libraries, and pip
+downloads nothing. The git URL installs the last commit.
 """
 
 import json
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import sysconfig
 import venv
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -28,11 +26,11 @@ pytestmark = pytest.mark.skipif(
 
 def prepare_environment(home):
     """The tutorial's own `python3 -m venv` keeps what it finds in `home`."""
-    venv.create(home, symlinks=True)
+    venv.create(home, symlinks=True, with_pip=True)
+    subprocess.run([home / "bin/pip", "uninstall", "-qy", "setuptools"], check=True)  # too old
+    # Through a path file and not through links, so that pip cannot write to what is borrowed.
     site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not re.match(r"pip\b|setuptools|.*defend_fl|__pycache__|.*\.pth", entry.name):
-            (site / entry.name).symlink_to(entry)
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     for script in Path(sysconfig.get_path("scripts")).glob("fl*"):
         body = script.read_text().partition("\n")[2]
         (home / "bin" / script.name).write_text(f"#!{home}/bin/python\n{body}")
@@ -56,13 +54,8 @@ def test_the_tutorial_runs_as_written(source, shared_data, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     # To pip, a "0" here means --no-build-isolation.
     environment |= {"DEFEND": url, "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
-    script = ["bash", "-e", "-c", "".join(blocks)]
-    with subprocess.Popen(script, cwd=tmp_path, env=environment, start_new_session=True) as shell:
-        try:
-            assert shell.wait() == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
+    script = "trap 'jobs -p | xargs -r kill' EXIT\n" + "".join(blocks)
+    subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=environment, check=True)
 
     status = [tmp_path / ".venv/bin/defend", "status", tmp_path / "runs/summer", "--json"]
     summer = json.loads(subprocess.check_output(status, env=environment))

@@ -41,7 +41,7 @@ def released(*ways):
         (CAUGHT, [[100, 0], [100, 0]], {"truth": ATTACKED}, "stop", "looks poisoned"),
         (CAUGHT, HEALTHY, {"planned": 20}, "wait", "12 of 20 rounds"),
         (CAUGHT, HEALTHY, {"gate": HELD, "campaign": "c"}, "stop", "the release gate held"),
-        (CAUGHT, HEALTHY, {"gate": PASSED, **released("gate")}, "go", "Shipped"),
+        (CAUGHT, HEALTHY, {"gate": PASSED, **released("gate")}, "go", "and shipped"),
         (
             CAUGHT,
             POISONED,
