@@ -10,7 +10,8 @@ _MEANINGS = {
     "neurons": "how much the relabelling shows in the two classes' output neurons",
     "score": "how much the update looks like a relabelling, from all signals; about 0 is ordinary",
     "mean score": "the vehicle's mean score over its recent rounds",
-    "drop threshold": "the score above which an update was left out in that round",
+    "suspicion": "the gravest of these figures, which decides whether an update is left out",
+    "drop threshold": "the suspicion above which an update was left out in that round",
     "strike threshold": "what both scores had to exceed for a strike",
     # Stored runs may have these.
     "standing": "the vehicle's mean score over its last few rounds",

@@ -35,7 +35,7 @@ class History:
             self.records = list(folder.records())
             self.gate, self.events = folder.gate(), folder.events()
             self.versions = Versions.of(path)
-            self.model_sha256: str | None = self.summary and self.summary["model_sha256"]
+            self.model_sha256: str | None = self.summary["model_sha256"] if self.summary else None
             self.split = "test" if self.records and self.records[-1].test else "validation"
             self.pairs = self._pairs()
             """The pairs that SRec and ASR measure: the attacked ones, as far as they are known."""

@@ -6,6 +6,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from defend_report import words
@@ -98,7 +99,7 @@ def case_payload(groups: Sequence[Group]) -> dict[str, Any]:
                 {"share": float(share), **{key: each.mean(key) for key in METRICS}}
             )
     by_share = {
-        label: sorted(points, key=lambda point: point["share"])
+        label: sorted(points, key=itemgetter("share"))
         for label, points in lines.items()
         if len(points) > 2
     }
