@@ -3,8 +3,6 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from defend_common.spelling import did_you_mean
 from defend_strategy.calibration import Calibration, Costs
 from defend_strategy.interface import Setup, SetupError, State
@@ -69,7 +67,7 @@ def digest(model: Weights) -> str:
     """A hash of a model's values."""
     result = hashlib.sha256()
     for array in model.values():
-        result.update(np.ascontiguousarray(array))
+        result.update(array.tobytes())
     return result.hexdigest()
 
 

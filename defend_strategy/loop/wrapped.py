@@ -39,6 +39,9 @@ class Wrapped:
         self.pending = False
         """Whether a round has been configured and not aggregated."""
         self._messages: dict[int, Message] = {}
+        self._number, self._layout, self._model = 0, Layout(), Weights()
+        self._names: list[str] = []
+        """The arrays that the strategy sees."""
 
     def configure(
         self, number: int, model: Weights, layout: Layout, config: ConfigRecord, grid: Grid
