@@ -4,10 +4,10 @@ It takes the place of `flower-superexec`, which would execute any bundle that re
 """
 
 import hashlib
+import itertools
 import logging
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -164,18 +164,26 @@ def serve(job_of: Callable[[], Job], superlink: str, gateway: str) -> None:
 
 def _train(job: Job, job_of: Callable[[], Job], grid: GatewayGrid) -> None:
     """Go on from the checkpoint when replies fail, so that vehicles cannot end a run."""
-    context, done, since = grid.start(), -1, 0.0
-    while True:
+    context, done = grid.start(), 0
+    jobs = itertools.chain([job], iter(job_of, None))
+    app = make_server_app(lambda *_: nullcontext(next(jobs)))
+
+    def train() -> bool:
+        """Whether training has ended. A shortage after new rounds begins a new `wait`."""
+        nonlocal done
         try:
-            return make_server_app(lambda *_, job=job: nullcontext(job))(grid, context)
+            app(grid, context)
         except TooFewClients as shortage:
-            if (finished := RunFolder(job.out).finished_rounds()) > done:
-                done, since = finished, time.monotonic()
-            if time.monotonic() - since >= job.settings.wait:
-                raise
             log.warning("Trying again: %s", shortage)
-        time.sleep(min(1 + (time.monotonic() - since) / 10, 60))
-        job = job_of()
+            before, done = done, RunFolder(job.out).finished_rounds()
+            if done == before:
+                raise
+            return False
+        return True
+
+    retry = Retry(lambda e: isinstance(e, TooFewClients), limit=job.settings.wait, longest_pause=60)
+    while not retry.call(train):
+        pass
 
 
 if __name__ == "__main__":

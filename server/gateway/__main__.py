@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import resource
 import sys
 import time
@@ -28,6 +29,7 @@ from server.gateway.metrics import Metrics
 from server.gateway.nodes import Nodes
 from server.gateway.service import Service
 from server.gateway.superlink import SuperLink
+from server.gateway.transfer import closing_time
 from server.gateway.turns import Turns
 from server.gateway.versions import Versions
 from server.releases import Releases
@@ -78,7 +80,7 @@ class Gateway:
         log.info("Gateway on %s, metrics on http://%s/metrics", settings.listen, settings.metrics)
         liaison = Liaison(holder, campaign, self._metrics)
         try:
-            await first(self._follow(), liaison.run())
+            await first(self._follow(service), liaison.run())
         finally:
             await asyncio.gather(public.stop(0.2), private.stop(0))
             await liaison.finish()
@@ -107,15 +109,16 @@ class Gateway:
         methods = {"Expect": unary(expect), "Await": unary(await_reply)}
         return grpc.method_handlers_generic_handler(gateway_client.SERVICE, methods)
 
-    async def _follow(self) -> None:
-        campaign, metrics, end = self._campaign, self._metrics, float("inf")
-        while time.monotonic() < end:
+    async def _follow(self, service: Service) -> None:
+        campaign, metrics, linger = self._campaign, self._metrics, self._settings.linger
+        finished_at = math.inf
+        while time.monotonic() < closing_time(finished_at, linger, service.last_download):
             campaign.read_log()
             unreported, revoked = campaign.unreported(), campaign.revoked()
             await self._cut_off(revoked | unreported.keys())
             campaign.release()
-            if campaign.plan.finished and end == float("inf"):
-                end = time.monotonic() + self._settings.linger
+            if campaign.plan.finished and finished_at == math.inf:
+                finished_at = time.monotonic()
                 metrics.finished.set(1)
                 self._turns.wake()
                 log.info("Finished. Vehicles can now fetch the final model")

@@ -1,6 +1,7 @@
 """The gRPC methods that vehicles call. Every other method is refused."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -41,6 +42,8 @@ class Service(grpc.GenericRpcHandler):
     nodes: Nodes
     turns: Turns
     metrics: Metrics
+    last_download: float = -math.inf
+    """When a piece of a file was last asked for, in monotonic time."""
 
     def __post_init__(self) -> None:
         methods: dict[str, Method] = {
@@ -91,6 +94,7 @@ class Service(grpc.GenericRpcHandler):
 
     async def _download(self, request: bytes, context: Context) -> bytes:
         self.admission.pseudonym(context)
+        self.last_download = time.monotonic()
         return _piece(context).of(self.campaign.read(Part.model_validate_json(request)))
 
     async def _fleet(self, method: str, body: bytes, context: Context) -> bytes:

@@ -8,6 +8,14 @@ DELAY_SECONDS = 5
 """Credited beyond that, because on a distant link the small objects cost round trips, not bytes."""
 STALL_SECONDS = 20
 """The most that is credited for the time from one piece to the next."""
+OVERTIME_SECONDS = 2 * 3600
+"""The longest that a finished server stays on, past `linger`, for downloads under way."""
+
+
+def closing_time(finished: float, linger: float, last_download: float) -> float:
+    """When a server that has finished stops. A vehicle on a slow link gets to end its download."""
+    planned = finished + linger
+    return min(max(planned, last_download + min(linger, 60)), planned + OVERTIME_SECONDS)
 
 
 class Piece(BaseModel):

@@ -7,7 +7,14 @@ import pytest
 
 from defend_wire.flower import FLEET
 from server.gateway.metrics import Metrics
-from server.gateway.transfer import DELAY_SECONDS, SLOWEST_RATE, STALL_SECONDS, TransferClock
+from server.gateway.transfer import (
+    DELAY_SECONDS,
+    OVERTIME_SECONDS,
+    SLOWEST_RATE,
+    STALL_SECONDS,
+    TransferClock,
+    closing_time,
+)
 from server.gateway.turns import Turns
 from server.gateway_client import Expectation
 
@@ -71,3 +78,10 @@ def test_only_a_transfer_that_moves_earns_time(pieces, seconds):
     for piece in pieces:
         clock.advance(*piece)
     assert clock.seconds(now=1000) == seconds
+
+
+def test_a_finished_server_stays_for_a_download_but_not_for_ever():
+    assert closing_time(finished=0, linger=600, last_download=100) == 600
+    assert closing_time(finished=0, linger=600, last_download=900) == 960
+    assert closing_time(finished=0, linger=0, last_download=0) == 0
+    assert closing_time(finished=0, linger=600, last_download=1e9) == 600 + OVERTIME_SECONDS
