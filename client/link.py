@@ -38,6 +38,7 @@ _OPTIONS = [
     # A connection that has died in silence is replaced before the vehicle counts as gone.
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),  # gRPC waits this long, whatever the line above says
     ("grpc.http2.max_pings_without_data", 0),
 ]
 

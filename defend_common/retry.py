@@ -13,21 +13,21 @@ log = logging.getLogger("defend")
 
 
 class WarnOnce:
-    """Logs a lasting trouble once, and again when it changes or ends."""
+    """Logs a lasting trouble once for each cause, and again when it ends."""
 
     def __init__(self, ended: str) -> None:
-        self._ended, self._current = ended, ""
+        self._ended, self._causes = ended, set[str]()
 
     def warn(self, trouble: object) -> None:
-        """Log `trouble`, unless it was the last one logged."""
-        if str(trouble) != self._current:
-            self._current = str(trouble)
+        """Log `trouble`, unless it has been logged since the last `clear`."""
+        if str(trouble) not in self._causes:
+            self._causes.add(str(trouble))
             log.warning("Waiting: %s", trouble)
 
     def clear(self) -> None:
         """Log that the trouble has ended, if there was one."""
-        if self._current:
-            self._current = ""
+        if self._causes:
+            self._causes.clear()
             log.info("%s", self._ended)
 
 

@@ -26,7 +26,7 @@ def is_outage(error):
 def test_each_cause_is_logged_once_and_so_is_the_recovery(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("defend"), "handlers", [caplog.handler])
     monkeypatch.setattr(logging.getLogger("defend"), "propagate", False)
-    attempt = failing(*map(ConnectionError, ("away", "away", "busy")))
+    attempt = failing(*map(ConnectionError, ("away", "away", "busy", "away")))
     with caplog.at_level(logging.INFO, "defend"):
         assert Retry(is_outage, "Back").call(attempt) == "done"
         assert Retry(is_outage, "Unheard", quiet=999).call(failing(ConnectionError())) == "done"
