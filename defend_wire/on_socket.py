@@ -16,7 +16,8 @@ def main(program: str, socket: str, *arguments: str) -> None:
     configure = uvicorn.Config.__init__
 
     def configure_on_socket(self: uvicorn.Config, *args: Any, **options: Any) -> None:
-        configure(self, *args, **options | {"uds": socket})
+        options["uds"] = socket
+        configure(self, *args, **options)
 
     uvicorn.Config.__init__ = configure_on_socket  # type: ignore[method-assign]
     sys.argv = [program, *arguments]

@@ -1,6 +1,7 @@
 """Flower's simulation runtime. `_run_simulation` is internal; its public twin is deprecated."""
 
 import importlib.util
+import logging
 import math
 import os
 import secrets
@@ -79,8 +80,11 @@ def run_on_ray(
 def _cluster_gpus() -> int:
     import ray
 
-    with ray.init(logging_level="ERROR"):
+    ray.init(logging_level=logging.ERROR)
+    try:
         return int(ray.cluster_resources().get("GPU", 0))
+    finally:
+        ray.shutdown()  # only disconnects, so that Flower connects with its own settings
 
 
 def _local_gpus() -> int:
