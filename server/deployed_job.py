@@ -47,7 +47,7 @@ def deployed_job(settings: ServerSettings) -> Job:
         raise InputError(f"{settings.validation} must hold images of at least two classes")
     order = rscd.TASKS[run.task].classes if run.task else None
     hazard = tuple(map(order.index, classes)) if order else None
-    gate_images, split = _gate_images(settings, images)
+    for_gate, split = gate_images(settings, images)
     learner = make_learner(run, len(classes), _own_backbone(out))
     validation, channel = learner.prepare(images.samples), VehicleChannel(run, classes)
     job = Job(out, True, run, classes, hazard, learner, validation, channel, run.defense)
@@ -56,7 +56,7 @@ def deployed_job(settings: ServerSettings) -> Job:
     releases = Releases(settings.release_folder)
     adopt_earlier_release(out, releases, trust)
     deploy(job, trust, campaign_in(out), run.per_round, run.min_vehicles)
-    job.parts.append(ReleaseGate(job, gate_images, split, releases))
+    job.parts.append(ReleaseGate(job, for_gate, split, releases))
     job.notes["server"] = {
         "credentials": os.path.relpath(settings.credentials.resolve(), out.resolve()),
         "releases": os.path.relpath(releases.folder.resolve(), out.resolve()),
@@ -87,7 +87,7 @@ def _load(path: Path, side: int, classes: tuple[str, ...] | None, task: str | No
     return images
 
 
-def _gate_images(
+def gate_images(
     settings: ServerSettings, validation: Labelled
 ) -> tuple[Callable[[int], Samples], Split]:
     """The test images that are not also validation images or, without any, the latter."""

@@ -50,8 +50,9 @@ def audit_run(
     campaign = campaign_of(stored)
     if not (pki or (root and head)) and stored.run.get("testbed"):
         pki = folder / "pki"
-    trust, heads, standings = _anchors(campaign, root, head, pki)
+    trust, heads = _anchors(campaign, root, head, pki)
     try:
+        standings = _standings(campaign, trust, head, pki)
         found = audit(folder, trust, heads, standings)
     except (InputError, FileNotFoundError) as error:
         print(f"Audit FAILED: {printable(error)}", file=sys.stderr)
@@ -73,23 +74,13 @@ def audit_run(
 
 def _anchors(
     campaign: str, root: Path | None, head: Path | None, pki: Path | None
-) -> tuple["Trust", list["Signed"], Mapping[str, "Standing"] | None]:
-    """The root, the heads and, where they are known, the PKI's latest decisions."""
-    from pki.crl import Crl
+) -> tuple["Trust", list["Signed"]]:
     from pki.folder import Pki
-    from pki.heads import read_crl, read_heads
+    from pki.heads import read_heads
     from pki.trust import Trust
 
     if root and head:
-        trust, pem = Trust.load(root), read_crl(head)
-        try:
-            return (
-                trust,
-                read_heads(head),
-                Crl.parse(pem, trust, campaign).standings if pem else None,
-            )
-        except ValueError as error:
-            raise InputError(f"{head} does not fit this run and root: {error}") from error
+        return Trust.load(root), read_heads(head)
     if not pki:
         raise InputError(
             "an audit needs what the server cannot have changed: give --root and --head "
@@ -97,7 +88,24 @@ def _anchors(
         )
     with Pki(pki) as authority:
         trust = Trust.load(root) if root else authority.trust
-        standings = {
-            tag: authority.pca.standing(tag) for tag in authority.ra.tags(campaign).values()
-        }
-        return trust, read_heads(head) if head else authority.ra.heads(campaign), standings
+        return trust, read_heads(head) if head else authority.ra.heads(campaign)
+
+
+def _standings(
+    campaign: str, trust: "Trust", head: Path | None, pki: Path | None
+) -> Mapping[str, "Standing"] | None:
+    """The PKI's latest decisions. An older file of heads has none."""
+    from pki.crl import Crl
+    from pki.folder import Pki
+    from pki.heads import read_crl
+
+    if pki:
+        with Pki(pki) as authority:
+            tags = authority.ra.tags(campaign).values()
+            return {tag: authority.pca.standing(tag) for tag in tags}
+    if not (head and (pem := read_crl(head))):
+        return None
+    try:
+        return Crl.parse(pem, trust, campaign).standings
+    except ValueError as error:
+        raise InputError(f"the CRL in {head} fails: {error}") from error

@@ -149,7 +149,9 @@ def test_the_papers_models_have_its_sizes_and_train_a_round(tmp_path, model, meb
     network = Classifier(SimulationSettings(model=model), classes=6)
     assert round(2 * sum(p.numel() for p in network.parameters()) / 2**20, 2) == mebibytes
     sizes = {"clients": 2, "samples_per_client": 16, "rounds": 1, "epochs": 2, "test_size": 6}
-    settings = small(model=model, weights="random", image_size=32, defense="fedavg", **sizes)
+    settings = small(
+        model=model, weights="random", image_size=32, defense="fedavg", recipe="paper", **sizes
+    )
     simulate(settings, tmp_path)
     before, after = Scenario(settings).learner.initial(0), RunFolder(tmp_path).checkpoint().model
     assert all(not np.array_equal(before[n], after[n]) for n in before if after[n].ndim > 1)
