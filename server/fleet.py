@@ -82,8 +82,6 @@ class Fleet(Part):
 
     def committed(self, store: RunStore, record: dict[str, Any]) -> None:
         self._log.add_round(store.round(record["round"]))
-        for tag in record["fleet"]["excluded"]:
-            log.warning("Excluded %s in round %d", tag, record["round"])
 
     def outcome(self, store: RunStore, strategy: Defend, last: Checkpoint) -> dict[str, Any]:
         self._await_revocations()

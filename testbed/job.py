@@ -102,6 +102,3 @@ def simulated_job(scenario: Scenario, out: Path, resume: bool) -> Job:
     if job.settings.from_:
         job.parts.append(ReleaseGate(job, lambda _: scenario.data.test, "test", None))
     return job
-
-
-SimulatedJob = simulated_job
