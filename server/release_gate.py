@@ -11,7 +11,7 @@ import numpy as np
 from defend_strategy.loop.strategy import Defend
 from road_task.data.samples import Samples
 from road_task.learner import logits
-from road_task.model_file import open_model
+from road_task.model_file import open_model, read_weights
 from server.checkpoint import Checkpoint
 from server.events import log_event
 from server.gate import Answers, Split, first_model, judge
@@ -38,8 +38,11 @@ class ReleaseGate(Part):
         self._job, self._images, self._split, self._releases = job, images, split, releases
 
     def started(self, store: RunStore, strategy: Defend) -> None:
+        # A damaged baseline is named now, and not after weeks of training.
         if self._releases and (current := self._releases.current()):
-            self._releases.checked_path(current)  # now, and not after weeks of training
+            self._releases.checked_path(current)
+        elif (store.path / START).exists():
+            read_weights(store.path / START)
 
     def outcome(self, store: RunStore, strategy: Defend, last: Checkpoint) -> dict[str, Any]:
         if summary := store.summary():  # a restart must not undo a later release or a rollback

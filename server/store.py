@@ -59,7 +59,7 @@ class RunFolder:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The run's settings, with those that came after it at the values that it went by."""
+        """The run's settings. One that the run predates has its value in `FORMER`."""
         settings, start = FORMER | self.run["settings"], self.path / START
         # The run keeps its own copy, since the file that `from` named may since have been replaced.
         return settings | {"weights": str(start)} if start.exists() else settings
