@@ -44,17 +44,9 @@ class DefaultDefence(Defence):
 
         if tried := dict(self._try_out(updates)):
             state, measured = self._measure(state, round_.model, updates, logits, tried, layer)
-            scores = signals.score(measured, config)
-            limits = mixture.thresholds(state, len(setup.classes), config)
-            trial = validation.Trial(setup.labels, logits, list(tried.values()))
-            pairs = np.column_stack(np.divmod(state.pairs, len(setup.classes)))
-            means = state.mean_scores[-len(tried) :]
-            suspicion = np.max([scores, means, config.max_support * measured.erased], axis=0)
-            drop = validation.drop_thresholds(trial, pairs, suspicion, limits.drop, config)
-            final = mixture.Thresholds(drop, np.maximum(limits.strike, drop))
-            evidence = verdicts.weigh(pairs, measured, scores, means, suspicion, final)
+            trial = validation.Trial(setup.labels, logits, [each.means for each in tried.values()])
+            evidence, analysis["attacked"] = self._weigh(state, measured, trial)
             outcome |= {c: self._rate(c, each) for c, each in zip(tried, evidence, strict=True)}
-            analysis["attacked"] = mixture.attacked(pairs, state.mean_scores, limits)
         self.memory = state.dump()
 
         kept = {c: updates[c] for c, v in outcome.items() if v.status == Status.ACCEPTED}
@@ -79,18 +71,17 @@ class DefaultDefence(Defence):
             return find_output_layer(model, self.setup)
         return None
 
-    def _try_out(self, updates: dict[str, Weights]) -> Iterator[tuple[str, np.ndarray]]:
-        """The class means of the validation logits of each update that gives finite ones."""
+    def _try_out(self, updates: dict[str, Weights]) -> Iterator[tuple[str, signals.Profile]]:
+        """The profile of each update whose validation logits are those of a working model."""
         setup = self.setup
 
-        def class_means(update: Weights) -> np.ndarray:
-            return signals.class_means(setup.labels, setup.logits(update), len(setup.classes))
+        def profile(update: Weights) -> signals.Profile | None:
+            works = np.abs(logits := setup.logits(update)).max() < signals.MAX_LOGIT
+            return signals.profile(setup.labels, logits) if works else None
 
         with ThreadPoolExecutor(setup.workers) as pool:
-            results = (pool.map if setup.workers > 1 else map)(class_means, updates.values())
-            for client, means in zip(updates, results, strict=True):
-                if (np.abs(means) < signals.MAX_LOGIT).all():
-                    yield client, means
+            results = (pool.map if setup.workers > 1 else map)(profile, updates.values())
+            yield from ((c, each) for c, each in zip(updates, results, strict=True) if each)
 
     def _measure(
         self,
@@ -98,7 +89,7 @@ class DefaultDefence(Defence):
         model: Weights,
         updates: dict[str, Weights],
         logits: np.ndarray,
-        tried: dict[str, np.ndarray],
+        tried: dict[str, signals.Profile],
         layer: OutputLayer | None,
     ) -> tuple[DetectorState, Signals]:
         """The state with this round's scores, and the signals (updates x watched pairs)."""
@@ -121,6 +112,21 @@ class DefaultDefence(Defence):
         return state.with_turns(
             list(tried), signals.score(measured, config), scored, config
         ), measured
+
+    def _weigh(
+        self, state: DetectorState, measured: Signals, trial: validation.Trial
+    ) -> tuple[list[verdicts.Evidence], list[dict[str, Any]]]:
+        """Each update's evidence, and the pairs that are under attack."""
+        config, classes = self.config, len(self.setup.classes)
+        pairs = np.column_stack(np.divmod(state.pairs, classes))
+        scores, means = signals.score(measured, config), state.mean_scores[-len(trial.tried) :]
+        suspicion = np.max([scores, means, config.blur_weight * measured.blurred], axis=0)
+        limits = mixture.thresholds(state, classes, config)
+        leading = mixture.leading(state.without(self.ratings.blacklist), config)
+        drop = validation.drop_thresholds(trial, pairs, suspicion, leading, limits.drop, config)
+        final = mixture.Thresholds(drop, np.maximum(limits.strike, drop))
+        evidence = verdicts.weigh(pairs, measured, scores, means, suspicion, final)
+        return evidence, mixture.attacked(pairs, state.mean_scores, limits)
 
     def _rate(self, client: str, evidence: verdicts.Evidence) -> Verdict:
         reason, figures = evidence.reason(self.setup.classes), evidence.figures()

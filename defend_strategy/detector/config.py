@@ -24,11 +24,13 @@ class DetectorConfig:
     min_support: float = 0.05
     """The shift and the neurons count as at least this share of the erased gap."""
     max_support: float = 1 / 3
-    """The neurons count as at most this share of it, as does the erased gap alone for a drop."""
+    """The neurons count as at most this share of it."""
     min_spread: float = 0.1
     """The least mean and spread of the honest clients' root scores, however alike they are."""
     attack_score: float = 0.25
     """The least mean score of the mixture's component of attackers."""
+    blur_weight: float = 0.5
+    """An update is suspected, though never struck, for this share of the gap that it blurs."""
     doubt_score: float = 0.08
     """Updates that score more are dropped if validation is clearly better without them."""
     loss_margin: float = 0.05

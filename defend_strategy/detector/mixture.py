@@ -12,7 +12,9 @@ from scipy.special import expit, ndtr, ndtri
 from defend_strategy.detector.config import DetectorConfig
 from defend_strategy.detector.state import DetectorState
 
-_STEPS = 15
+_STEPS = 10
+_MANY = 0.1
+"""The share of a fleet that is too many to be a coincidence."""
 
 
 class Thresholds(NamedTuple):
@@ -71,6 +73,13 @@ def _moments(
     mean = (weights * roots).sum(axis=0) / count
     variance = (weights * (roots - mean) ** 2).sum(axis=0) / count
     return count, np.maximum(mean, least_mean), np.maximum(variance, least_spread**2)
+
+
+def leading(state: DetectorState, config: DetectorConfig) -> np.ndarray:
+    """Mark the pair on which most clients are doubtful turn after turn, if they are many."""
+    counts = (state.mean_scores > config.doubt_score).sum(axis=0)
+    many = counts > _MANY * np.count_nonzero(state.turns, axis=0)
+    return many & (np.arange(len(counts)) == counts.argmax())
 
 
 def attacked(pairs: np.ndarray, scores: np.ndarray, limits: Thresholds) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ MAX_LOGIT = 1e6
 
 
 class Signals(NamedTuple):
-    """One update's effect on every pair. Flipped labels raise all three, and honest skew one."""
+    """One update's effect on every pair. Flipped labels raise the first three at once."""
 
     erased: np.ndarray
     """The share of the gap that it erases."""
@@ -25,6 +25,16 @@ class Signals(NamedTuple):
     """How far it moves the boundary into the source class, in gaps."""
     neurons: np.ndarray
     """The share of the difference between the two output neurons that it takes back."""
+    blurred: np.ndarray
+    """The share of the gap that is lost once the change in the classes' spread is allowed for."""
+
+
+class Profile(NamedTuple):
+    """A model's validation logits, by class (rows) and logit (columns)."""
+
+    means: np.ndarray
+    variances: np.ndarray
+    """Of each logit less the class's own."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Baseline:
     """The model that was sent out, as the signals need it."""
 
     means: np.ndarray
-    """The mean validation logits of each class (classes x logits)."""
+    variances: np.ndarray
     units: np.ndarray
     """The gap that signals are shares of. Infinite where the model does not part the pair."""
     neurons: np.ndarray | None = None
@@ -48,31 +58,36 @@ def class_means(labels: np.ndarray, values: np.ndarray, classes: int) -> np.ndar
     return sums / counts[:, None].astype(np.float32)
 
 
+def profile(labels: np.ndarray, logits: np.ndarray) -> Profile:
+    """Reduce a model's validation `logits` to what the signals need."""
+    classes = logits.shape[1]
+    means = class_means(labels, logits := logits.astype(np.float32), classes)
+    logits -= means[labels]
+    logits -= logits[np.arange(len(labels)), labels][:, None]
+    return Profile(means, class_means(labels, np.square(logits, out=logits), classes))
+
+
 def baseline(
-    labels: np.ndarray, logits: np.ndarray, tried: Collection[np.ndarray], config: DetectorConfig
+    labels: np.ndarray, logits: np.ndarray, tried: Collection[Profile], config: DetectorConfig
 ) -> Baseline:
-    """Measure the gaps of the model's `logits`. `tried` has each update's class means.
+    """Measure the gaps of the model's `logits`, and of the updates that were `tried`.
 
     A flip only narrows a gap. What the updates that favour the target widen it by is therefore the
     noise of honest training, and where that is large, to narrow the gap proves little. Where
     local training is so short that no update moves the logits far, a part of the gap will do.
     """
-    classes = logits.shape[1]
-    means, counts = class_means(labels, logits, classes), np.bincount(labels)[:, None]
-    deviations = logits - means[labels]
-    deviations -= deviations[np.arange(len(labels)), labels][:, None]
-    variances = class_means(labels, np.square(deviations, out=deviations), classes) / (counts - 1)
-    gaps = _gaps(means)
-    parted = gaps > config.min_separation * np.sqrt(variances + variances.T)
+    sent = profile(labels, logits)
+    gaps, errors = _gaps(sent.means), sent.variances / (np.bincount(labels)[:, None] - 1)
+    parted = gaps > config.min_separation * np.sqrt(errors + errors.T)
     units = np.where(parted, np.maximum(gaps, config.min_gap), np.inf)
     widened, count, moved = np.zeros_like(gaps), np.zeros_like(gaps), 0.0
-    for change in (each - means for each in tried):
+    for change in (each.means - sent.means for each in tried):
         moved += np.square(_margins(change) / units).sum() / max(parted.sum() * len(tried), 1)
         count += (towards := _midpoints(change) < 0)
         widened += towards * np.maximum(_gaps(change), 0) ** 2
     noise = np.sqrt(2 * widened / np.maximum(count, 1))
     units *= np.clip(np.sqrt(moved) / config.full_step, config.min_step, 1)
-    return Baseline(means, np.maximum(units, config.noise_gaps * noise))
+    return Baseline(*sent, np.maximum(units, config.noise_gaps * noise))
 
 
 def with_neurons(sent: Baseline, neurons: np.ndarray, features: np.ndarray | None) -> Baseline:
@@ -87,20 +102,23 @@ def with_neurons(sent: Baseline, neurons: np.ndarray, features: np.ndarray | Non
     return replace(sent, neurons=neurons, directions=directions)
 
 
-def measure(sent: Baseline, means: np.ndarray, neurons: np.ndarray | None) -> Signals:
-    """The signals of an update with these class `means` of logits and these output `neurons`."""
-    erased = -_gaps(means - sent.means) / sent.units
+def measure(sent: Baseline, update: Profile, neurons: np.ndarray | None) -> Signals:
+    """The signals of an update with this profile and these output `neurons`."""
+    means, gaps = update.means, _gaps(sent.means)
+    erased = (gaps - _gaps(means)) / sent.units
+    before, after = (each + each.T + 1e-6 for each in (sent.variances, update.variances))
+    blurred = (gaps - _gaps(means) * np.sqrt(before / after)) / sent.units
     # Moving a boundary that leaned the other way back to the middle is no shift.
     moved = np.minimum(_midpoints(sent.means), 0) - _midpoints(means)
     # Nor is it one towards this target if a third class takes the source's samples.
     behind = means.max(axis=1, keepdims=True) - means
     shift = (moved - np.minimum(behind, behind.diagonal()[:, None])) / sent.units
     if sent.neurons is None or sent.directions is None or neurons is None:
-        return Signals(erased, shift, erased)
+        return Signals(erased, shift, erased, blurred)
     taken = -_gaps((neurons - sent.neurons) @ sent.directions.T)
     whole = _gaps(sent.directions @ sent.directions.T)
     share = np.divide(taken, whole, out=np.zeros_like(taken), where=whole > 0)
-    return Signals(erased, shift, share * _gaps(sent.means) / sent.units)
+    return Signals(erased, shift, share * gaps / sent.units, blurred)
 
 
 def score(signals: Signals, config: DetectorConfig) -> np.ndarray:

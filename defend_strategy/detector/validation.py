@@ -38,6 +38,7 @@ def drop_thresholds(
     trial: Trial,
     pairs: np.ndarray,
     suspicion: np.ndarray,
+    leading: np.ndarray,
     proposed: np.ndarray,
     config: DetectorConfig,
 ) -> np.ndarray:
@@ -45,6 +46,7 @@ def drop_thresholds(
 
     `suspicion` is updates x pairs. A threshold falls where a doubtful group does clear harm: a
     poisoned model has little gap left to erase, so its attackers score low until it recovers.
+    On the `leading` pair it falls unless they clearly help, as weak poison adds up over rounds.
     It becomes infinite where the suspects clearly help: the only holders of a class that the model
     has not learnt contradict it too and, left out, would look worse in each round.
     """
@@ -56,7 +58,8 @@ def drop_thresholds(
     doubtful = (suspicion > config.doubt_score) & left[:, None]
     for at in np.argsort(-(suspicion * doubtful).sum(axis=0), kind="stable")[:_DOUBTED_PAIRS]:
         group = doubtful[:, at]
-        if group.any() and trial.harm(group, left & ~group, pairs[at]) > config.loss_margin:
+        needed = -config.loss_margin if leading[at] else config.loss_margin
+        if group.any() and trial.harm(group, left & ~group, pairs[at]) > needed:
             result[at] = config.doubt_score
     return result
 

@@ -19,6 +19,7 @@ class Evidence:
     erased: float
     shift: float
     neurons: float
+    blurred: float
     score: float
     mean_score: float
     suspicion: float
@@ -45,6 +46,8 @@ class Evidence:
                 f"Earlier updates drew {source} towards {target}, so this one was left out, with "
                 "no penalty."
             )
+        if self.status == Status.DROPPED and self.suspicion > self.score:
+            erased = f"blurred {min(self.blurred, 1):.0%} of what tells {source} from {target}"
         if self.status == Status.DROPPED:
             return f"The update {erased}, so it was left out, with no penalty."
         if self.drop_threshold == np.inf:

@@ -1,6 +1,6 @@
 """The default defence, on a small linear world in which every client really trains."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from threading import get_ident
 
@@ -243,3 +243,30 @@ def test_a_class_with_few_validation_samples_is_named_at_once():
     labels = np.repeat([0, 1], [40, 2])
     with pytest.raises(SetupError, match=r"at least 5 validation samples.*'ice' has 2"):
         Strategy(labels, lambda model: np.zeros((42, 2)), classes=["dry", "ice"])
+
+
+def test_noise_that_leaves_the_class_means_alone_is_dropped(world):
+    world = world()
+    fleet, defence = world.fleet(8), DefaultDefence(world.setup())
+    *_, last = world.play(defence, fleet, range(1, 4))
+    means = signals.class_means(world.labels, world.inputs, 4)
+    noise = world.rng.normal(0, 0.4, (4, 24))
+    noise -= noise @ np.linalg.pinv(means) @ means
+    updates = [world.train(last.model, *data) for data in fleet.values()]
+    updates[0]["fc.weight"] += noise
+    verdicts = defence.decide(Round(4, last.model, list(fleet), updates)).verdicts
+    assert [client for client, v in verdicts.items() if v.status == Status.DROPPED] == ["c00"]
+    assert "blurred" in verdicts["c00"].reason
+
+
+def test_short_local_training_does_not_hide_flippers(world):
+    world = world(rate=0.02)
+    fleet, good = world.fleet(20), world.train(world.model, world.inputs, world.labels)
+    model = {name: 10 * array for name, array in good.items()}
+
+    def kept(config):
+        defence = DefaultDefence(world.setup(), config)
+        *_, last = world.play(defence, fleet, range(1, 7), model, attackers(6))
+        return sum(last.verdicts[client].status == Status.ACCEPTED for client in attackers(6))
+
+    assert kept(DefaultDefence.config) < kept(replace(DefaultDefence.config, min_step=1))
