@@ -17,10 +17,6 @@ class DetectorConfig:
     """A smaller gap counts as this many logits: honest clients overturn an unsure model too."""
     noise_gaps: float = 3.0
     """A gap counts as at least this many times what the round's updates widen it by."""
-    full_step: float = 0.14
-    """If updates move the logits by less than this share of the gaps, gaps shrink in proportion."""
-    min_step: float = 1 / 3
-    """They shrink at most to this share."""
     min_support: float = 0.05
     """The shift and the neurons count as at least this share of the erased gap."""
     max_support: float = 1 / 3
@@ -33,6 +29,8 @@ class DetectorConfig:
     """An update is suspected, though never struck, for this share of the gap that it blurs."""
     doubt_score: float = 0.08
     """Updates that score more are dropped if validation is clearly better without them."""
+    doubt_share: float = 0.1
+    """If more of the fleet keep scoring so on one pair, they are dropped unless they help."""
     loss_margin: float = 0.05
     """A change in the validation loss of a pair's classes that counts as clear."""
     length_bound: float = 3.0

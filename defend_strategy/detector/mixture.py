@@ -13,8 +13,6 @@ from defend_strategy.detector.config import DetectorConfig
 from defend_strategy.detector.state import DetectorState
 
 _STEPS = 10
-_MANY = 0.1
-"""The share of a fleet that is too many to be a coincidence."""
 
 
 class Thresholds(NamedTuple):
@@ -78,7 +76,7 @@ def _moments(
 def leading(state: DetectorState, config: DetectorConfig) -> np.ndarray:
     """Mark the pair on which most clients are doubtful turn after turn, if they are many."""
     counts = (state.mean_scores > config.doubt_score).sum(axis=0)
-    many = counts > _MANY * np.count_nonzero(state.turns, axis=0)
+    many = counts > config.doubt_share * np.count_nonzero(state.turns, axis=0)
     return many & (np.arange(len(counts)) == counts.argmax())
 
 

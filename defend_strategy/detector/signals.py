@@ -73,20 +73,17 @@ def baseline(
     """Measure the gaps of the model's `logits`, and of the updates that were `tried`.
 
     A flip only narrows a gap. What the updates that favour the target widen it by is therefore the
-    noise of honest training, and where that is large, to narrow the gap proves little. Where
-    local training is so short that no update moves the logits far, a part of the gap will do.
+    noise of honest training, and where that is large, to narrow the gap proves little.
     """
     sent = profile(labels, logits)
     gaps, errors = _gaps(sent.means), sent.variances / (np.bincount(labels)[:, None] - 1)
     parted = gaps > config.min_separation * np.sqrt(errors + errors.T)
     units = np.where(parted, np.maximum(gaps, config.min_gap), np.inf)
-    widened, count, moved = np.zeros_like(gaps), np.zeros_like(gaps), 0.0
+    widened, count = np.zeros_like(gaps), np.zeros_like(gaps)
     for change in (each.means - sent.means for each in tried):
-        moved += np.square(_margins(change) / units).sum() / max(parted.sum() * len(tried), 1)
         count += (towards := _midpoints(change) < 0)
         widened += towards * np.maximum(_gaps(change), 0) ** 2
     noise = np.sqrt(2 * widened / np.maximum(count, 1))
-    units *= np.clip(np.sqrt(moved) / config.full_step, config.min_step, 1)
     return Baseline(*sent, np.maximum(units, config.noise_gaps * noise))
 
 

@@ -1,6 +1,6 @@
 """The default defence, on a small linear world in which every client really trains."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from threading import get_ident
 
@@ -257,16 +257,3 @@ def test_noise_that_leaves_the_class_means_alone_is_dropped(world):
     verdicts = defence.decide(Round(4, last.model, list(fleet), updates)).verdicts
     assert [client for client, v in verdicts.items() if v.status == Status.DROPPED] == ["c00"]
     assert "blurred" in verdicts["c00"].reason
-
-
-def test_short_local_training_does_not_hide_flippers(world):
-    world = world(rate=0.02)
-    fleet, good = world.fleet(20), world.train(world.model, world.inputs, world.labels)
-    model = {name: 10 * array for name, array in good.items()}
-
-    def kept(config):
-        defence = DefaultDefence(world.setup(), config)
-        *_, last = world.play(defence, fleet, range(1, 7), model, attackers(6))
-        return sum(last.verdicts[client].status == Status.ACCEPTED for client in attackers(6))
-
-    assert kept(DefaultDefence.config) < kept(replace(DefaultDefence.config, min_step=1))
