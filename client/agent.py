@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import random
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,7 +51,9 @@ async def run_vehicle(settings: VehicleSettings) -> None:
     # A cache of its own, from which it may remove all that is not among its images.
     owner = hashlib.sha256(os.fsencode(settings.credentials.resolve())).hexdigest()[:16]
     cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    os.environ["DEFEND_CACHE"] = str(cache_folder() / f"vehicle-{owner}")
+    os.environ["DEFEND_CACHE"] = str(own_cache := cache_folder() / f"vehicle-{owner}")
+    if not settings.data and own_cache.exists():
+        shutil.rmtree(own_cache)
     worker = processes.module_command("client.worker", settings.data, settings.device)
     await Agent(settings, worker, OwnImages(settings.data, strict=not settings.stay)).run()
 

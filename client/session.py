@@ -1,5 +1,6 @@
 """A vehicle's part in one campaign, for as long as the gateway admits it."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Sequence
@@ -128,4 +129,12 @@ class Session:
                 self.link, self.wallet.folder, assignment, self.worker, self.settings.agent_port
             )
 
-        await keep("the Flower node", run)
+        try:
+            await keep("the Flower node", run)
+        except processes.Explained:
+            if not self.settings.stay:
+                raise
+            # An exit would cost the vehicle every later release, and no one would restart it.
+            self.state.update(activity="cannot train")
+            log.error("Cannot train in this campaign, for the reason above: only fetching models")
+            await asyncio.Future()

@@ -14,7 +14,9 @@ NAME = "state.json"
 LOCK = ".lock"
 """A running vehicle holds this file of its credentials folder."""
 KEPT_VERDICTS = 100
-Activity = Literal["connecting", "waiting", "training", "no images", "finished", "paused"]
+Activity = Literal[
+    "connecting", "waiting", "training", "no images", "cannot train", "finished", "paused"
+]
 
 
 class OwnVerdict(Verdict):

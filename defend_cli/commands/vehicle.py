@@ -16,6 +16,7 @@ _ACTIVITIES = {
     "waiting": "is waiting",
     "training": "takes part in the rounds",
     "no images": "has no labelled images to train on, and only fetches models",
+    "cannot train": "cannot train in this campaign, as its log explains, and only fetches models",
     "finished": "waits for the next release or campaign",
     "paused": "is paused",
 }

@@ -1,5 +1,6 @@
 """What `defend vehicle` says when it cannot take part, and the set-up that is started by hand."""
 
+import asyncio
 import shlex
 import sys
 import time
@@ -7,7 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from defend_common.processes import free_address
+from client.agent import Agent
+from client.settings import AgentSettings
+from client.status import vehicle_status
+from defend_common.processes import first, free_address
 from pki import service
 from pki.address import split_address
 from pki.certificates import DAY, Credential, Role, Subject
@@ -89,6 +93,20 @@ def test_revocation(fleet):
 def test_labels_that_cannot_be_read(fleet, tmp_path):
     (labels := tmp_path / "labels.txt").touch()
     assert str(labels) in failure(fleet.start_vehicle(fleet.holder(), "--data", labels))
+
+
+def test_a_vehicle_that_stays_outlasts_a_campaign_in_which_it_cannot_train(fleet, until):
+    holder = fleet.holder()
+    settings = AgentSettings(credentials=holder.folder, server=fleet.gateway, stay=True)
+
+    async def gives_up_training():
+        await asyncio.to_thread(
+            until, lambda: vehicle_status(holder.folder)["activity"] == "cannot train"
+        )
+        return "still running"
+
+    agent = Agent(settings, [sys.executable, "-c", "input(); exit(2)"])
+    assert asyncio.run(first(agent.run(), gives_up_training())) == "still running"
 
 
 def test_both_flower_commands_started_by_hand(fleet, until):
