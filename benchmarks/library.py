@@ -28,6 +28,13 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from run_here import FOLDERS, federation, module, run_config
 
 HEADER = ["example", "liars", "server", "accuracy %", "ASR %", "liars excluded", "honest excluded"]
+SERVERS = {
+    0.0: ["fedavg, calibrated", "defend"],
+    0.1: ["oracle, calibrated", "defend"],
+    0.3: ["fedavg", "fedavg, calibrated", "oracle, calibrated", "defend"],
+    0.5: ["oracle, calibrated", "defend"],
+}
+"""What is compared at each share of liars."""
 
 
 class Outcome(NamedTuple):
@@ -67,10 +74,9 @@ def run(example: str, server: str, liars: int, seed: int) -> Outcome:
 def rows(example: str, seeds: range) -> list[list[str]]:
     """Mean rates, and counts summed over the seeds."""
     found = []
-    for share in 0, 0.1, 0.3, 0.5:
+    for share in SERVERS:
         liars = round(share * run_config(example)["nodes"])
-        oracle = ["oracle, calibrated"] if liars else []
-        for server in "fedavg", "fedavg, calibrated", *oracle, "defend":
+        for server in SERVERS[share]:
             runs = np.array([run(example, server, liars, seed) for seed in seeds])
             rates = (f"{100 * rate:.1f}" for rate in runs.mean(axis=0)[:2])
             caught, honest = runs.sum(axis=0)[2:].astype(int)
