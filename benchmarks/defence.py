@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import Bench, Result, perturbed, timed
-from defend_strategy.defences.defend import Defend
+from defend_strategy.defences.defend import DefaultDefence
 from defend_strategy.defences.defend_paper import DefendPaper
 from defend_strategy.interface import Decision, Round, Setup, Status
 from server.store import RunFolder
@@ -43,9 +43,9 @@ def analysis(bench: Bench) -> Iterator[Result]:
 
 def overhead(bench: Bench) -> Iterator[Result]:
     """All that the default defence does in a fully trained round, averaging included."""
-    decide, times = Defend.decide, []
+    decide, times = DefaultDefence.decide, []
 
-    def timed_decide(defence: Defend, round_: Round) -> Decision:
+    def timed_decide(defence: DefaultDefence, round_: Round) -> Decision:
         seconds, decision = timed(lambda: decide(defence, round_), wall=True)
         times.append(seconds)
         return decision
@@ -60,7 +60,7 @@ def overhead(bench: Bench) -> Iterator[Result]:
             test_size=CLASSES,  # a deployed round has no test
         )
         times.clear()
-        with patch.object(Defend, "decide", timed_decide):
+        with patch.object(DefaultDefence, "decide", timed_decide):
             simulate(settings, bench.folder / model)
         whole = [record["seconds"] for record in RunFolder(bench.folder / model).rounds()]
         own, rest = statistics.mean(times), statistics.mean(whole) - statistics.mean(times)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, WEIGHT_RATE
+from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, POLYAK_FACTOR, WEIGHT_RATE
 from road_task.minibatches import batches
 from road_task.models import Classifier
 from road_task.settings import TrainingSettings
@@ -49,8 +49,9 @@ class StockModel(nn.Sequential):
             images = torch.where(mirrored, images.flip(3), images)
         with torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda"):
             features = self.backbone(images).float()
-        self.features = features.detach()
-        return nn.functional.cross_entropy(self.head(features), labels)
+        loss = nn.functional.cross_entropy(self.head(features), labels)
+        self.features, self.last_loss = features.detach(), loss.detach()
+        return loss
 
     def optimiser(self) -> torch.optim.SGD:
         rate, momentum = self.settings.learning_rate, self.settings.momentum
@@ -60,9 +61,12 @@ class StockModel(nn.Sequential):
         return optimiser
 
     def _rescale(self, *_: object) -> None:
-        nn.utils.clip_grad_norm_(self.backbone.parameters(), MOST_GRADIENT_NORM)
+        parameters, rate = list(self.backbone.parameters()), self.settings.learning_rate
+        norm = nn.utils.get_total_norm([each.grad for each in parameters]) + 1e-12
+        longest = (POLYAK_FACTOR * self.last_loss / rate / norm).clamp(max=MOST_GRADIENT_NORM)
+        nn.utils.clip_grads_with_norm_(parameters, longest, norm)
         variance = (self.features - self.centre).square().sum(1).mean()
-        weight, bias, rate = self.head.weight.grad, self.head.bias.grad, self.settings.learning_rate
+        weight, bias = self.head.weight.grad, self.head.bias.grad
         weight.sub_(bias.outer(self.centre)).mul_(WEIGHT_RATE / rate / (variance + 1))
         bias.mul_(BIAS_RATE / rate).sub_(weight @ self.centre)
 

@@ -17,6 +17,8 @@ from road_task.sgd import Sgd
 
 MOST_GRADIENT_NORM = 2.0
 """In fine-tuning, a longer gradient of the backbone is shortened to this."""
+POLYAK_FACTOR = 0.1
+"""In fine-tuning, the most of a batch's loss that the backbone's step removes, to first order."""
 WEIGHT_RATE = 8.0
 """In fine-tuning, the output weights' learning rate times the total variance of the features."""
 BIAS_RATE = 0.16
@@ -90,31 +92,38 @@ class LocalTraining:
 
     def _step(self, images: torch.Tensor, labels: torch.Tensor) -> None:
         parts = -(-len(labels) // self._part_size)
-        variance = sum(
+        loss, variance = sum(  # type: ignore[misc]
             self._add_gradient(*part, len(labels))
             for part in zip(images.chunk(parts), labels.chunk(parts), strict=True)
         )
         self._scaler.unscale_(self._sgd)  # type: ignore[arg-type]
         if self._finetune:
-            self._rescale_gradients(variance)
+            self._rescale_gradients(loss, variance)
         self._scaler.step(self._sgd)  # type: ignore[arg-type]
         self._scaler.update()
         self._sgd.zero_grad()
 
     def _add_gradient(self, images: torch.Tensor, labels: torch.Tensor, total: int) -> torch.Tensor:
-        """Add one part's gradient. Returns its share of the features' variance."""
+        """Add one part's gradient. Returns its shares of the loss and of the features' variance."""
         with autocast(self._hardware):
             features = self._net.features(images).float()
         loss = nn.functional.cross_entropy(self._net.head(features), labels, reduction="sum")
         self._scaler.scale(loss / total).backward(inputs=self._parameters)
-        return (features.detach() - self._net.feature_running_mean).square().sum() / total
+        variance = (features.detach() - self._net.feature_running_mean).square().sum()
+        return torch.stack([loss.detach(), variance]) / total
 
-    def _rescale_gradients(self, variance: torch.Tensor | int) -> None:
+    def _rescale_gradients(self, loss: torch.Tensor, variance: torch.Tensor) -> None:
         """Bound the backbone's step, and take the output layer's as if features were centred."""
-        nn.utils.clip_grad_norm_(self._backbone, MOST_GRADIENT_NORM, foreach=True)
+        gradients = [each.grad for each in self._backbone if each.grad is not None]
+        norm, rate = (
+            torch.stack(torch._foreach_norm(gradients)).norm(),
+            self._settings.learning_rate,
+        )
+        longest = (POLYAK_FACTOR * loss / rate / (norm + 1e-12)).clamp(max=MOST_GRADIENT_NORM)
+        torch._foreach_mul_(gradients, (longest / (norm + 1e-12)).clamp(max=1))
         weight, bias = self._net.head.weight.grad, self._net.head.bias.grad
         if weight is not None and bias is not None:
-            centre, rate = self._net.feature_running_mean, self._settings.learning_rate
+            centre = self._net.feature_running_mean
             weight -= bias.outer(centre)
             weight *= WEIGHT_RATE / rate / (variance + 1)
             bias *= BIAS_RATE / rate

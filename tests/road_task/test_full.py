@@ -9,7 +9,7 @@ from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.full import FullLearner
 from road_task.learner import logits, make_learner
-from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, WEIGHT_RATE
+from road_task.local_training import BIAS_RATE, MOST_GRADIENT_NORM, POLYAK_FACTOR, WEIGHT_RATE
 from road_task.minibatches import batches
 from road_task.models import Classifier
 from road_task.one_pixel import OnePixelLayers
@@ -42,9 +42,13 @@ def plain_training(settings, start, samples):
     for batch in batches(len(samples), settings, seed=0):
         features = net.features(torch.from_numpy(samples.read(batch))) - centre
         labels = torch.from_numpy(samples.labels[batch])
-        torch.nn.functional.cross_entropy(net.head(features), labels).backward()
+        (loss := torch.nn.functional.cross_entropy(net.head(features), labels)).backward()
         if finetune:
-            torch.nn.utils.clip_grad_norm_(net.backbone.parameters(), MOST_GRADIENT_NORM)
+            if norm := torch.nn.utils.clip_grad_norm_(
+                net.backbone.parameters(), MOST_GRADIENT_NORM
+            ):
+                polyak = POLYAK_FACTOR * loss.item() / rate / norm.item()
+                torch.nn.utils.clip_grad_norm_(net.backbone.parameters(), polyak)
             variance = features.square().sum(1).mean().item()
             net.head.weight.grad *= WEIGHT_RATE / rate / (variance + 1)
             net.head.bias.grad *= BIAS_RATE / rate
