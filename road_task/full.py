@@ -63,6 +63,7 @@ class FullLearner:
                     np.random.default_rng(seed).permutation(len(samples))[:count]
                 )
             if samples and settings.from_scratch:
+                net.zero_residual_branches()
                 net.measure_statistics(torch.from_numpy(samples.read()))
         weights = net.get_weights()
         if samples:

@@ -63,6 +63,16 @@ class Classifier(nn.Module):
     def batch_norms(self) -> list[_BatchNorm]:
         return [layer for layer in self.modules() if isinstance(layer, _BatchNorm)]
 
+    def zero_residual_branches(self) -> None:
+        """Start each of EfficientNet's skipped blocks as the identity, as timm does ResNet's.
+
+        With fixed statistics, a deep stack of random blocks amplifies an unusual image without end.
+        """
+        for block in self.backbone.modules():
+            norms = [layer for layer in block.children() if isinstance(layer, _BatchNorm)]
+            if getattr(block, "has_skip", False) and norms:
+                nn.init.zeros_(norms[-1].weight)
+
     @torch.no_grad()
     def measure_statistics(self, images: torch.Tensor) -> None:
         """Set the statistics of each BatchNorm layer to those of `images`."""
