@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from defend_strategy.interface import Setup, SetupError, State
 from defend_strategy.neurons import find_output_layer
@@ -94,17 +94,26 @@ def fit(labels: np.ndarray, logits: np.ndarray) -> Scaling:
     spread = float((centred - offsets).std()) or 1.0
     standard = (centred - offsets) / spread
 
+    # The targets enter the loss only through these two sums.
+    by_scale = (weights * (1 - doubts)) @ standard[rows, labels]
+    by_class = np.bincount(labels, weights * (1 - doubts), classes) + weights @ doubts / classes
+    unit = np.sqrt(classes)  # in this unit, a bias bends the loss about as much as the scale does
+    work = np.empty_like(standard)
+
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(values[0] * standard + values[1:], axis=1)
-        value = (1 - doubts) * logs[rows, labels] + doubts * logs.mean(axis=1)
-        errors = np.exp(logs) - doubts[:, None] / classes
-        errors[rows, labels] -= 1 - doubts
-        return -weights @ value, np.append(weights @ np.vecdot(errors, standard), weights @ errors)
+        scale, biases = values[0], unit * values[1:]
+        np.add(np.multiply(standard, scale, out=work), biases, out=work)
+        highest = work.max(axis=1)
+        sums = np.exp(np.subtract(work, highest[:, None], out=work), out=work).sum(axis=1)
+        value = weights @ (np.log(sums) + highest) - scale * by_scale - biases @ by_class
+        shares = weights / sums
+        slope = shares @ np.vecdot(work, standard) - by_scale
+        return value, np.append(slope, unit * (shares @ work - by_class))
 
     start, bounds = np.append(1.0, np.zeros(classes)), [(1e-3, None)] + [(None, None)] * classes
     best = minimize(loss, start, jac=True, bounds=bounds)
     scale = float(best.x[0]) / spread
-    biases = best.x[1:] - scale * offsets
+    biases = unit * best.x[1:] - scale * offsets
     beliefs = softmax(scale * centred + biases, axis=1)
     wald = weights @ (beliefs @ biases**2 - (beliefs @ biases) ** 2) / (weights @ weights)
     chance = classes - 1

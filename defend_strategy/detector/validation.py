@@ -50,17 +50,19 @@ def drop_thresholds(
     It becomes infinite where the suspects clearly help: the only holders of a class that the model
     has not learnt contradict it too and, left out, would look worse in each round.
     """
-    result = proposed.copy()
-    for at in np.flatnonzero((beyond := suspicion > proposed).any(axis=0)):
+    # Where local training drifts far, every update is somewhat suspect on some pair.
+    floor = 2 * np.quantile(suspicion.max(axis=1), 0.25, method="lower")
+    result, doubt = np.maximum(proposed, floor), max(config.doubt_score, floor)
+    for at in np.flatnonzero((beyond := suspicion > result).any(axis=0)):
         if trial.harm(beyond[:, at], ~beyond[:, at], pairs[at]) < -config.loss_margin:
             result[at] = np.inf
     left = (suspicion <= result).all(axis=1)
-    doubtful = (suspicion > config.doubt_score) & left[:, None]
+    doubtful = (suspicion > doubt) & left[:, None]
     for at in np.argsort(-(suspicion * doubtful).sum(axis=0), kind="stable")[:_DOUBTED_PAIRS]:
         group = doubtful[:, at]
         needed = -config.loss_margin if leading[at] else config.loss_margin
         if group.any() and trial.harm(group, left & ~group, pairs[at]) > needed:
-            result[at] = config.doubt_score
+            result[at] = doubt
     return result
 
 
