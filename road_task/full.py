@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +18,14 @@ from road_task.one_pixel import OnePixelLayers
 from road_task.settings import TrainingSettings
 from road_task.weights import FEATURE_MEAN, HEAD, Weights
 
-_GLOBAL_STATE = threading.RLock()
-"""Guards torch's one generator, and the GPU, on which only one thread may record a graph."""
+_GLOBAL_RANDOMNESS = threading.RLock()
 _PIXELS_IN_A_PASS = 16 * 224 * 224
 _PIXELS_FOR_STATISTICS = 128 * 224 * 224
 
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    with _GLOBAL_STATE:
+    with _GLOBAL_RANDOMNESS:
         torch.manual_seed(seed)
         yield
 
@@ -105,17 +104,15 @@ class FullLearner:
 
     @contextmanager
     def _network(self, weights: Weights) -> Iterator[Classifier]:
-        turn: AbstractContextManager = _GLOBAL_STATE if self.on_cuda else nullcontext()
-        with turn:
-            with _GLOBAL_STATE:
-                if not self._idle:
-                    self._enlist(Classifier(self._settings, self._classes))
-                net = self._idle.pop()
-            try:
-                net.set_weights(self._one_pixel.cut(weights))
-                yield net
-            finally:
-                self._idle.append(net)
+        with _GLOBAL_RANDOMNESS:
+            if not self._idle:
+                self._enlist(Classifier(self._settings, self._classes))
+            net = self._idle.pop()
+        try:
+            net.set_weights(self._one_pixel.cut(weights))
+            yield net
+        finally:
+            self._idle.append(net)
 
     def _enlist(self, net: Classifier) -> None:
         self._one_pixel.replace(net)
@@ -125,7 +122,7 @@ class FullLearner:
     def _probe(self) -> bool:
         """Try a pass. True if it draws from torch's one generator (dropout): calls then queue."""
         settings = self._settings
-        with _GLOBAL_STATE, torch.no_grad():
+        with _GLOBAL_RANDOMNESS, torch.no_grad():
             net = Classifier(settings, self._classes)
             before = torch.get_rng_state()
             try:

@@ -1,17 +1,16 @@
 """One client's training of every layer, by either recipe. docs/training.md gives the reasons."""
 
-from collections.abc import Callable
+import math
 from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from torch import nn
 
-from road_task.cuda_graphs import GraphedStep
 from road_task.data.samples import Samples
 from road_task.hardware import Hardware
 from road_task.minibatches import batches
-from road_task.models import TIMM_NAMES, Classifier
+from road_task.models import Classifier
 from road_task.settings import TrainingSettings
 from road_task.sgd import Sgd
 
@@ -24,17 +23,16 @@ WEIGHT_RATE = 8.0
 BIAS_RATE = 0.16
 """In fine-tuning, the learning rate of the output biases."""
 PIXELS_IN_A_PART = 4 * 224 * 224
-"""Where BatchNorm does not need a batch whole, a CPU takes it in parts that fit its cache."""
+"""Where BatchNorm does not need a batch whole, float32 takes it in parts that fit a CPU's cache."""
 
 _IMAGES_ON_DEVICE = 4096
-_GRAPHED = {"tiny_cnn", *TIMM_NAMES.values()}  # others may wait for the device in mid-step
 
 
 def autocast(hardware: Hardware) -> AbstractContextManager:
     """A context in which convolutions and products have the chosen precision."""
     mixed = hardware.precision != "float32"
     dtype = getattr(torch, hardware.precision) if mixed else None
-    return torch.autocast(hardware.device, dtype, enabled=mixed, cache_enabled=False)
+    return torch.autocast(hardware.device, dtype, enabled=mixed)
 
 
 class LocalTraining:
@@ -51,12 +49,9 @@ class LocalTraining:
         # It lasts from client to client, as the steps that it skips to find its scale are lost.
         scaled = hardware.precision == "float16"
         self._scaler = torch.amp.GradScaler(hardware.device, init_scale=2.0**10, enabled=scaled)
-        on_cuda, needs_batch = hardware.device == "cuda", net.batch_norms and not self._finetune
-        part_size = max(1, PIXELS_IN_A_PART // settings.side**2)
-        self._part_size = settings.batch_size if on_cuda or needs_batch else part_size
-        self._take_step: Callable[[torch.Tensor, torch.Tensor], None] = self._step
-        if on_cuda and not scaled and net.name in _GRAPHED:
-            self._take_step = GraphedStep(self._step)
+        needs_batch = net.batch_norms and not self._finetune
+        in_parts = hardware == ("cpu", "float32") and not needs_batch
+        self._part_size = max(1, PIXELS_IN_A_PART // settings.side**2) if in_parts else None
 
     def run(self, samples: Samples, seed: int) -> None:
         """Equation 1: some epochs of SGD on `samples`."""
@@ -81,7 +76,7 @@ class LocalTraining:
                 images = torch.where(mirrored[at], images.flip(2), images)
             if not at or (sizes[at] > 1) != (sizes[at - 1] > 1):
                 self._set_mode(sizes[at])
-            self._take_step(images, labels[at])
+            self._step(images, labels[at])
 
     def _set_mode(self, batch_size: int) -> None:
         # BatchNorm cannot take statistics from one image, and then uses its stored ones.
@@ -91,7 +86,7 @@ class LocalTraining:
                 layer.eval()
 
     def _step(self, images: torch.Tensor, labels: torch.Tensor) -> None:
-        parts = -(-len(labels) // self._part_size)
+        parts = math.ceil(len(labels) / self._part_size) if self._part_size else 1
         loss, variance = sum(  # type: ignore[misc]
             self._add_gradient(*part, len(labels))
             for part in zip(images.chunk(parts), labels.chunk(parts), strict=True)
@@ -115,12 +110,10 @@ class LocalTraining:
     def _rescale_gradients(self, loss: torch.Tensor, variance: torch.Tensor) -> None:
         """Bound the backbone's step, and take the output layer's as if features were centred."""
         gradients = [each.grad for each in self._backbone if each.grad is not None]
-        norm, rate = (
-            torch.stack(torch._foreach_norm(gradients)).norm(),
-            self._settings.learning_rate,
-        )
-        longest = (POLYAK_FACTOR * loss / rate / (norm + 1e-12)).clamp(max=MOST_GRADIENT_NORM)
-        torch._foreach_mul_(gradients, (longest / (norm + 1e-12)).clamp(max=1))
+        norm = torch.stack(torch._foreach_norm(gradients)).norm() + 1e-12
+        rate = self._settings.learning_rate
+        longest = (POLYAK_FACTOR * loss / rate / norm).clamp(max=MOST_GRADIENT_NORM)
+        torch._foreach_mul_(gradients, (longest / norm).clamp(max=1))
         weight, bias = self._net.head.weight.grad, self._net.head.bias.grad
         if weight is not None and bias is not None:
             centre = self._net.feature_running_mean

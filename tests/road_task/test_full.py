@@ -106,11 +106,23 @@ def test_fine_tuning_learns_at_once_and_keeps_the_statistics_that_the_server_mea
 
 
 def test_a_frozen_output_layer_stays_as_it_was():
-    learner, samples = FullLearner(settings_of(), 3), tinted(16)
+    learner, samples = FullLearner(settings_of(momentum=0), 3), tinted(16)
     start = learner.train(learner.initial(0, samples), samples, seed=0)
     trained = learner.train(start, samples, seed=1, frozen_head=True)
     assert np.array_equal(trained["head.weight"], start["head.weight"])
     assert not np.array_equal(trained["backbone.0.weight"], start["backbone.0.weight"])
+
+
+def test_a_sensitive_backbone_keeps_its_features():
+    learner, samples = FullLearner(settings_of(epochs=1), 3), tinted(48)
+    start = learner.initial(0, samples)
+    # The same function, with a first layer that is a thousand times as sensitive.
+    start["backbone.0.weight"] /= 1000
+    start["backbone.1.running_mean"] /= 1000
+    start["backbone.1.weight"] *= 1000
+    before = learner.features(start, samples)
+    after = learner.features(learner.train(start, samples, seed=0), samples)
+    assert 0 < np.linalg.norm(after - before) < 0.5 * np.linalg.norm(before)
 
 
 def test_a_divergence_names_the_learning_rate():
