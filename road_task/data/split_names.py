@@ -58,7 +58,7 @@ def read_places(tree: Tree) -> dict[Parts, Place]:
     named = {parent: _split_folders(parent, children, tree) for parent in list(children)}
     places = {}
     for parts in tree:
-        split, names = UNSPLIT, []
+        split, names = UNSPLIT, list[str]()
         for depth, part in enumerate(parts):
             if found := named[parts[:depth]].get(part):
                 split = found.split if split == UNSPLIT else split

@@ -38,7 +38,9 @@ def vehicle_numbers(files: Sequence[str], names: Sequence[str]) -> np.ndarray:
     numbers: dict[Parts, int] = {(VEHICLES, name): number for number, name in enumerate(names)}
     found = np.array([numbers.get(tuple(file.split("/")[:2]), -1) for file in files])
     if found.min() < 0:
-        raise TaskError(f"{files[found.argmin()]} is in no vehicle's folder. Move it into one.")
+        raise TaskError(
+            f"{files[int(found.argmin())]} is in no vehicle's folder. Move it into one."
+        )
     return found
 
 
