@@ -107,7 +107,7 @@ class DefaultDefence(Defence):
 
         state = state.watching(len(setup.classes), (signals.score(s, config) for s in each()))
         rows = [[signal.take(state.pairs) for signal in own] for own in each()]
-        measured = Signals(*np.swapaxes(rows, 0, 1))
+        measured = signals.discounted(Signals(*np.swapaxes(rows, 0, 1)), config)
         scored = np.isfinite(sent.units).take(state.pairs)
         return state.with_turns(
             list(tried), signals.score(measured, config), scored, config

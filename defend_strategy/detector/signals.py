@@ -118,6 +118,21 @@ def measure(sent: Baseline, update: Profile, neurons: np.ndarray | None) -> Sign
     return Signals(erased, shift, share * gaps / sent.units, blurred)
 
 
+def drift(values: np.ndarray) -> float:
+    """What three updates in four reach on some pair (`values` are updates x pairs).
+
+    Long local training of a deep network forgets classes, so that every update looks a little like
+    a flip. Poison cannot raise this quantile without three quarters of the round.
+    """
+    return float(np.quantile(values.max(axis=1), 0.25, method="lower"))
+
+
+def discounted(signals: Signals, config: DetectorConfig) -> Signals:
+    """A round's `signals` (updates x pairs), scaled so that drift is at most half an attack."""
+    excess = max(2 * drift(signals.erased) / config.attack_score, 1)
+    return Signals(*(each / excess for each in signals))
+
+
 def score(signals: Signals, config: DetectorConfig) -> np.ndarray:
     """The geometric mean of the signals: 0 for an update that erases nothing, at most 1."""
     erased = np.maximum(signals.erased, 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from defend_strategy.detector.config import DetectorConfig
-from defend_strategy.detector.signals import class_means
+from defend_strategy.detector.signals import class_means, drift
 from defend_strategy.validation import THRESHOLD, losses
 
 _DOUBTED_PAIRS = 3
@@ -50,8 +50,7 @@ def drop_thresholds(
     It becomes infinite where the suspects clearly help: the only holders of a class that the model
     has not learnt contradict it too and, left out, would look worse in each round.
     """
-    # Where local training drifts far, every update is somewhat suspect on some pair.
-    floor = 2 * np.quantile(suspicion.max(axis=1), 0.25, method="lower")
+    floor = 2 * drift(suspicion)
     result, doubt = np.maximum(proposed, floor), max(config.doubt_score, floor)
     for at in np.flatnonzero((beyond := suspicion > result).any(axis=0)):
         if trial.harm(beyond[:, at], ~beyond[:, at], pairs[at]) < -config.loss_margin:

@@ -89,3 +89,11 @@ def test_validation_overrules_the_mixture_in_both_directions(lean, expected):
     assert validation.drop_thresholds(
         trial, pairs, suspicion, np.array([False]), np.array([0.2]), CONFIG
     ) == [expected]
+
+
+def test_where_every_update_erases_much_of_some_gap_the_signals_are_scaled_down():
+    def largest(erased):
+        return signals.discounted(signals.Signals(*[np.diag(erased)] * 4), CONFIG).erased.max()
+
+    assert largest([0.1, 0.1, 0.9, 0.9]) == 0.9
+    assert largest([0.25, 0.25, 0.9, 0.9]) == 0.45
