@@ -7,22 +7,23 @@ import pytest
 from tests.containers.faults import Faults, back_up
 from tests.containers.stack import CARS, PARTIES
 
+ROUNDS = 250
 TUNNEL_SECONDS = 180
 PKI_AWAY_SECONDS = 150  # a car holds at most two pseudonyms of 60 s
 
 
 @pytest.mark.timeout(7200)
 def test_the_run_finishes_after_each_fault(testbed):
-    with testbed(rounds=250, before_the_cars=back_up) as stack:
+    with testbed(rounds=ROUNDS, before_the_cars=back_up) as stack:
         (faults := Faults(stack)).slow_down()
         stack.until(lambda: len({v["tag"] for v in stack.log("verdict")}) == len(CARS), "all cars")
         stack.await_updates()
         steps = {
             "cut in mid-download": partial(faults.cut_off, "car-1", TUNNEL_SECONDS, "download"),
             "cut in mid-upload": partial(faults.cut_off, "car-2", TUNNEL_SECONDS, "upload"),
-            **{f"kill of {name}": partial(faults.kill, name) for name in (*PARTIES, "prometheus")},
             "PKI cut off": partial(faults.cut_off, "pki", PKI_AWAY_SECONDS),
             "restore": faults.restore,
+            **{f"kill of {name}": partial(faults.kill, name) for name in ("prometheus", *PARTIES)},
         }
         for name, fault in steps.items():
             if name == "restore":
