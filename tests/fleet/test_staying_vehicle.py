@@ -38,7 +38,8 @@ def test_images_come_and_go_and_the_car_drives(new_fleet, images, until, tmp_pat
             message = other.receive()
             instruction, coded = records.read_instruction(message.content)
             model = held.receive(instruction, coded)
-            car.says(f"Round {instruction.round}: trained")
+            replies = 2 * instruction.round - 1
+            until(lambda: fleet.metric("defend_reply_duration_seconds_count") == replies)
             meanwhile()
             other.answer(message, marked_reply(other, instruction, model))
             record = fleet.record(instruction.round)
