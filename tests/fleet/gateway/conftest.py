@@ -1,5 +1,6 @@
 """One server for each module, whose rounds the tests pace."""
 
+import threading
 from contextlib import suppress
 
 import pytest
@@ -21,6 +22,13 @@ class Paced:
         self._held = [pacer.receive() for pacer in self._pacers]
         for vehicle in first:
             vehicle.call("DeactivateNode")
+
+    def keep_alive(self, stop):
+        """Send the pacers' heartbeats, or a test that is slow would find them offline."""
+        while not stop.wait(15):
+            for pacer in self._pacers:
+                with suppress(Refused):
+                    pacer.call("SendNodeHeartbeat")
 
     def advance(self):
         """End the round, and return its verdicts."""
@@ -55,7 +63,10 @@ def shared(new_fleet):
     with new_fleet() as fleet:
         fleet.start_pki()
         fleet.start_server(per_round=5, rate=Paced.rate, codec="float32")
-        yield Paced(fleet)
+        paced, stop = Paced(fleet), threading.Event()
+        threading.Thread(target=paced.keep_alive, args=[stop], daemon=True).start()
+        yield paced
+        stop.set()
 
 
 @pytest.fixture

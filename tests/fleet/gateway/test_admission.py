@@ -17,16 +17,13 @@ from pki.folder import Pki, PkiSettings
 
 
 def test_no_certificate(fleet):
-    credentials, calls = (
-        grpc.ssl_channel_credentials(fleet.pki.trust.pem.encode()),
-        fleet.metric("defend_calls_total"),
-    )
+    credentials = grpc.ssl_channel_credentials(fleet.pki.trust.pem.encode())
     with (
         grpc.secure_channel(fleet.gateway, credentials, tls.CLIENT_OPTIONS) as channel,
-        pytest.raises(grpc.RpcError),
+        pytest.raises(grpc.RpcError) as caught,
     ):
         channel.unary_unary(fleet_api.PLAN)(b"")
-    assert fleet.metric("defend_calls_total") == calls
+    assert tls.from_status(caught.value).reason == "unreachable"  # in the handshake
 
 
 def test_an_expired_early_foreign_or_long_term_certificate(paced, fleet, refused, tmp_path):
