@@ -8,7 +8,10 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from defend_cli.main import main
+from defend_report.page import write_report
+from testbed.demo import FLEET, RUNS
+from testbed.settings import SimulationSettings
+from testbed.simulation import simulate
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
 
@@ -16,12 +19,12 @@ if not (chromium := shutil.which("chromium")):
     raise SystemExit("Install Chromium first.")
 with TemporaryDirectory() as folder, sync_playwright() as playwright:
     run = Path(folder, "defended")
-    if status := main(["demo", "--out", folder]) or main(["report", str(run)]):
-        raise SystemExit(status)
+    simulate(SimulationSettings.model_validate(FLEET | RUNS["defended"]), run)
+    write_report([run], run / "report.html")
     browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
     page = browser.new_page(viewport={"width": 1100, "height": 1000})
     page.goto((run / "report.html").as_uri())
-    page.wait_for_selector("body[data-drawn]")
+    page.wait_for_selector("body[data-drawn]", timeout=120_000)
     bottom = page.evaluate("document.querySelector('.charts').getBoundingClientRect().bottom")
     shot = page.screenshot(clip={"x": 0, "y": 0, "width": 1100, "height": bottom + 36})
 picture = Image.open(io.BytesIO(shot)).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
