@@ -1,4 +1,7 @@
-"""Makes docs/report.png, the first screen of the demo's defended run. It needs Chromium."""
+"""Makes docs/report.png, the report's first screen for a run on synthetic images.
+
+It needs Chromium, and downloads ResNet-18's weights once.
+"""
 
 import io
 import shutil
@@ -9,17 +12,17 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from defend_report.page import write_report
-from testbed.demo import FLEET, RUNS
 from testbed.settings import SimulationSettings
 from testbed.simulation import simulate
 
+RUN = {"task": "friction", "train": "head", "image_size": 32, "samples_per_client": 300}
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
 
 if not (chromium := shutil.which("chromium")):
     raise SystemExit("Install Chromium first.")
 with TemporaryDirectory() as folder, sync_playwright() as playwright:
     run = Path(folder, "defended")
-    simulate(SimulationSettings.model_validate(FLEET | RUNS["defended"]), run)
+    simulate(SimulationSettings.model_validate(RUN), run)
     write_report([run], run / "report.html")
     browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
     page = browser.new_page(viewport={"width": 1100, "height": 1000})
