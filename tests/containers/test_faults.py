@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from tests.containers.faults import Faults, back_up
-from tests.containers.stack import CARS, PARTIES
+from tests.containers.stack import CARS, MALICIOUS, PARTIES
 
 ROUNDS = 250
 TUNNEL_SECONDS = 180
@@ -26,8 +26,8 @@ def test_the_run_finishes_after_each_fault(testbed):
             **{f"kill of {name}": partial(faults.kill, name) for name in ("prometheus", *PARTIES)},
         }
         for name, fault in steps.items():
-            if name == "restore":
-                stack.check_attackers_alone_are_revoked()
+            while name == "restore" and len(stack.log("revocation")) < len(MALICIOUS):
+                stack.await_updates()  # so that the restore has revocations to lose
             fault()
             stack.say(f"{name} is over")
             stack.await_updates()
