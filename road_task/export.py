@@ -97,7 +97,7 @@ def _onnx(network: Classifier, card: Card) -> bytes:
             (torch.zeros(2, card.side, card.side, 3),),
             input_names=[_FLOATS],
             output_names=[OUTPUT],
-            dynamic_shapes=({0: torch.export.Dim("count", min=1)},),
+            dynamic_shapes=({0: "count"},),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
