@@ -214,7 +214,7 @@ def test_an_attack_among_more_pairs_than_are_watched_is_found(world, monkeypatch
     monkeypatch.setattr(state, "MAX_CLIENTS", 18)
     world = world(classes=6)
     defence = DefaultDefence(world.setup())
-    list(world.play(defence, world.fleet(20), ROUNDS, None, attackers(6), [(4, 2)]))
+    list(world.play(defence, world.fleet(20), ROUNDS, None, attackers(6)))
     assert defence.ratings.blacklist == attackers(6)
     assert defence.memory.arrays["mean_scores"].shape == (18, 6)
 
