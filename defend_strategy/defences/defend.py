@@ -10,6 +10,7 @@ import numpy as np
 
 from defend_strategy.detector import bound, mixture, signals, validation, verdicts
 from defend_strategy.detector.config import DetectorConfig
+from defend_strategy.detector.lean import find_lean
 from defend_strategy.detector.signals import Signals
 from defend_strategy.detector.state import DetectorState
 from defend_strategy.interface import Decision, Defence, Round, Setup, SetupError, Status, Verdict
@@ -96,8 +97,8 @@ class DefaultDefence(Defence):
         setup, config = self.setup, self.config
         sent = signals.baseline(setup.labels, logits, tried.values(), config)
         if layer:
-            features = setup.features(model) if setup.features else None
-            sent = signals.with_neurons(sent, layer.neurons(model), features)
+            lean = find_lean(setup, layer, model, [updates[client] for client in tried])
+            sent = replace(sent, neurons=layer.neurons(model), lean=lean)
 
         def each() -> Iterator[Signals]:  # one at a time, as there may be a million pairs
             for client, means in tried.items():

@@ -18,7 +18,7 @@ class DetectorConfig:
     noise_gaps: float = 3.0
     """A gap counts as at least this many times what the round's updates widen it by."""
     min_support: float = 0.05
-    """The shift and the neurons count as at least this share of the erased gap."""
+    """The shift counts as at least this share of the erased gap, and the neurons gain as much."""
     max_support: float = 1 / 3
     """The neurons count as at most this share of it."""
     min_spread: float = 0.1

@@ -5,7 +5,7 @@ prefers the source to the target on the source's validation samples than on the 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,13 @@ class Profile(NamedTuple):
     """Of each logit less the class's own."""
 
 
+class Lean(NamedTuple):
+    """The direction that all features share, or zeros, and how far each class lies along it."""
+
+    direction: np.ndarray
+    class_lengths: np.ndarray
+
+
 @dataclass(frozen=True)
 class Baseline:
     """The model that was sent out, as the signals need it."""
@@ -47,8 +54,7 @@ class Baseline:
     """The gap that signals are shares of. Infinite where the model does not part the pair."""
     neurons: np.ndarray | None = None
     """The output neurons, with the bias last."""
-    directions: np.ndarray | None = None
-    """What of the neurons tells the classes apart, and does not merely favour some."""
+    lean: Lean | None = None
 
 
 def class_means(labels: np.ndarray, values: np.ndarray, classes: int) -> np.ndarray:
@@ -87,18 +93,6 @@ def baseline(
     return Baseline(*sent, np.maximum(units, config.noise_gaps * noise))
 
 
-def with_neurons(sent: Baseline, neurons: np.ndarray, features: np.ndarray | None) -> Baseline:
-    """Add the output layer. Its lean lies along the mean feature or, without that, in the bias."""
-    directions = neurons.copy()
-    if features is None:
-        directions[:, -1] -= sent.means.mean(axis=0)
-    else:
-        centre = np.reshape(features, (len(features), -1)).mean(axis=0, dtype=float)
-        directions[:, :-1] -= np.outer(neurons[:, :-1] @ centre, centre) / (centre @ centre or 1)
-        directions[:, -1] = 0
-    return replace(sent, neurons=neurons, directions=directions)
-
-
 def measure(sent: Baseline, update: Profile, neurons: np.ndarray | None) -> Signals:
     """The signals of an update with this profile and these output `neurons`."""
     means, gaps = update.means, _gaps(sent.means)
@@ -110,10 +104,15 @@ def measure(sent: Baseline, update: Profile, neurons: np.ndarray | None) -> Sign
     # Nor is it one towards this target if a third class takes the source's samples.
     behind = means.max(axis=1, keepdims=True) - means
     shift = (moved - np.minimum(behind, behind.diagonal()[:, None])) / sent.units
-    if sent.neurons is None or sent.directions is None or neurons is None:
+    if sent.neurons is None or sent.lean is None or neurons is None:
         return Signals(erased, shift, erased, blurred)
-    taken = -_gaps((neurons - sent.neurons) @ sent.directions.T)
-    whole = _gaps(sent.directions @ sent.directions.T)
+
+    # The biases, and the weights along the lean, belong to the shift.
+    (direction, class_lengths), old = sent.lean, sent.neurons[:, :-1]
+    change, old = neurons[:, :-1] - old, old - np.outer(old @ direction, direction)
+    widened = _gaps(np.outer(class_lengths, change @ direction))
+    erased = erased + np.maximum(widened, 0) / sent.units
+    taken, whole = -_gaps(change @ old.T), _gaps(old @ old.T)
     share = np.divide(taken, whole, out=np.zeros_like(taken), where=whole > 0)
     return Signals(erased, shift, share * gaps / sent.units, blurred)
 
@@ -138,7 +137,7 @@ def score(signals: Signals, config: DetectorConfig) -> np.ndarray:
     erased = np.maximum(signals.erased, 0)
     least = config.min_support * erased
     shift = np.maximum(np.minimum(signals.shift, 1), least)
-    neurons = np.clip(signals.neurons, least, config.max_support * erased)
+    neurons = np.clip(signals.neurons + least, 0, config.max_support * erased)
     return np.minimum(np.cbrt(erased * shift * neurons), 1)
 
 

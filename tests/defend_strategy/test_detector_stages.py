@@ -1,5 +1,7 @@
 """The detector's stages, on numbers that a reader can check by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -15,18 +17,19 @@ FLIPPED = np.array([[0.0, 4, 0], [-2, 6, 0], [0, 0, 4]])
 """Class 0 now prefers 1 by 4, and class 1 by 8: a gap of 4, and a midpoint of -6."""
 
 
-def measure(means, others=(), neurons=None):
+def measure(means, others=(), neurons=None, class_lengths=(1, 1, 1)):
     tried = [signals.profile(LABELS, LOGITS + (each - MEANS)[LABELS]) for each in (means, *others)]
     sent = signals.baseline(LABELS, LOGITS, tried, CONFIG)
     if neurons is not None:
-        sent = signals.with_neurons(sent, np.eye(3, 5), np.tile([0, 0, 0, 1], (30, 1)))
+        lean = signals.Lean(np.array([0, 0, 0, 1]), np.array(class_lengths))
+        sent = replace(sent, neurons=np.eye(3, 5), lean=lean)
     measured = signals.measure(sent, tried[0], neurons)
     return [float(each[0, 1]) for each in (*measured[:3], signals.score(measured, CONFIG))]
 
 
 def test_a_flip_erases_the_gap_moves_the_boundary_and_takes_back_the_neurons():
     neurons = np.eye(3, 5) + np.outer([-0.05, 0.05, 0], [1, -1, 0, 0, 0])
-    expected = [0.5, 0.75, 0.1, (0.5 * 0.75 * 0.1) ** (1 / 3)]
+    expected = [0.5, 0.75, 0.1, (0.5 * 0.75 * 0.125) ** (1 / 3)]
     assert measure(FLIPPED, neurons=neurons) == pytest.approx(expected, abs=1e-4)
 
 
@@ -35,6 +38,16 @@ def test_neurons_that_only_lean_along_the_mean_feature_lower_the_score():
     *_, taken_back, score = measure(FLIPPED, neurons=neurons)
     assert taken_back == 0
     assert score == pytest.approx((0.5 * 0.75 * 0.025) ** (1 / 3), abs=1e-4)
+
+
+def test_a_gap_that_a_moved_threshold_widens_does_not_hide_a_flip():
+    neurons = np.eye(3, 5) + np.outer([-1, 1, 0], [0, 0, 0, 1, 0])
+    assert measure(FLIPPED, neurons=neurons, class_lengths=(1, 2, 1))[0] == pytest.approx(0.75)
+
+
+def test_an_update_that_parts_the_two_neurons_scores_nothing():
+    neurons = np.eye(3, 5) + np.outer([0.05, -0.05, 0], [1, -1, 0, 0, 0])
+    assert measure(FLIPPED, neurons=neurons)[-1] == 0
 
 
 def test_holding_only_the_target_moves_the_boundary_and_scores_nothing():
