@@ -42,7 +42,7 @@ def prepare_environment(home):
 def test_the_tutorial_runs_as_written(source, shared_data, tmp_path):
     for port in 8443, 9443, 9464:
         socket.create_server(("127.0.0.1", port)).close()  # raises if another program has it
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"  # older pips refuse a git URL without a host
     if source == "wheel":
         build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
         subprocess.run(build, cwd=ROOT, check=True)
