@@ -36,21 +36,25 @@ class Liaison:
     async def run(self) -> None:
         """Exchange news with the PKI for ever."""
         holder, warning, opened = self._holder, WarnOnce("The PKI answers again"), False
-        with PkiClient(holder.pki, holder.trust) as pki:
-            while True:
+        while True:
+            # A new connection after each failure: gRPC is slow to give up one that a cut has
+            # killed, and slow to look up a name again.
+            with PkiClient(holder.pki, holder.trust) as pki:
                 try:
                     if not opened:
                         campaign = self._campaign.plan.campaign
                         await asyncio.to_thread(pki.open_campaign, holder.credential(), campaign)
                         opened = True
-                    await self._exchange(pki)
-                    warning.clear()
-                    self._metrics.pki_up.set(1)
+                    while True:
+                        await self._exchange(pki)
+                        warning.clear()
+                        self._metrics.pki_up.set(1)
+                        await asyncio.sleep(INTERVAL)
                 except Refused as refusal:
                     opened = opened and refusal.reason not in _OPEN_AGAIN
                     warning.warn(refusal)
                     self._metrics.pki_up.set(0)
-                await asyncio.sleep(INTERVAL)
+            await asyncio.sleep(INTERVAL)
 
     async def finish(self) -> None:
         """Try for a moment to settle what is due, so that a stopped run passes its audit."""
