@@ -75,7 +75,7 @@ services:
     command: >-
       server --credentials credentials --validation validation --out run
       --listen 0.0.0.0:8443 --metrics metrics:9464 --linger 86400
-      --task friction --model tiny_cnn --rounds ${DEFEND_ROUNDS:-60}
+      --task friction --model tiny_cnn --rounds ${DEFEND_ROUNDS:-20}
       --per-round 6 --min-vehicles 5 --round-timeout 300
     depends_on:
       pki: { condition: service_healthy }

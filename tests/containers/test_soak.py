@@ -30,7 +30,7 @@ def random_fault(rng):
 @pytest.mark.timeout(60 * MINUTES + 3600)
 def test_random_faults_never_stall_the_run(testbed):
     rng = random.Random(SEED)
-    with testbed(rounds=60 + int(ROUNDS_A_MINUTE * MINUTES), before_the_cars=back_up) as stack:
+    with testbed(rounds=20 + int(ROUNDS_A_MINUTE * MINUTES), before_the_cars=back_up) as stack:
         (faults := Faults(stack)).slow_down()
         stack.until(lambda: len({v["tag"] for v in stack.log("verdict")}) == len(CARS), "all cars")
         stack.await_updates()

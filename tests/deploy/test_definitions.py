@@ -45,7 +45,7 @@ def test_vehicles_share_a_network_with_the_gateway_and_the_pki_alone(compose):
     on_fleet = {name for name, s in services.items() if "fleet" in s.get("networks", {})}
     assert on_fleet == cars | {"pki", "server"} and compose["networks"]["fleet"]["internal"]
     host = parse(
-        services["server"]["command"].replace("${DEFEND_ROUNDS:-60}", "60").split()
+        services["server"]["command"].replace("${DEFEND_ROUNDS:-20}", "20").split()
     ).metrics.partition(":")[0]
     assert services["server"]["networks"]["monitoring"]["aliases"] == [host]
 
