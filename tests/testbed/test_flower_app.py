@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from defend_common.setting_names import field_of
 from server.store import RunFolder
 from testbed.settings import FleetSettings, SimulationSettings
 from testbed.simulation import simulate
@@ -117,7 +118,7 @@ def test_the_app_trains_as_the_local_engine_does(
 
 def test_the_run_config_has_a_key_for_each_setting():
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert {key.replace("-", "_") for key in config} == {
+    assert set(map(field_of, config)) == {
         *FleetSettings.model_fields,
         "out",
         "resume",
