@@ -81,7 +81,9 @@ async def measure(count: int = 1000, seconds: int = SECONDS) -> dict[str, float]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     async with rig(LIFETIME) as fleet:
         await fleet.start_pki()
-        server = await fleet.start_server("--model", "tiny_cnn", "--min-vehicles", count)
+        server = await fleet.start_server(
+            "--model", "tiny_cnn", "--codec", "int8", "--min-vehicles", count
+        )
         with ThreadPoolExecutor(4) as pool:
             vehicles = list(
                 pool.map(lambda n: ScriptedVehicle(fleet.holder(n), fleet.gateway), range(count))

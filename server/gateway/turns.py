@@ -19,6 +19,7 @@ from server.gateway_client import Expectation, TurnState
 MAX_DELIVERIES = 5
 """How often a message is handed out again to a vehicle that lost it."""
 _AWAIT_SECONDS = 0.5
+_MAX_PULLS = 100
 
 
 @dataclass
@@ -187,15 +188,21 @@ class Turns:
         """Pull past the messages of rounds that the node missed, up to that of its turn.
 
         The SuperLink gives each message once. The last one is kept, because a turn that ends
-        during this search can find the message of the next.
+        during this search can find the message of the next. An empty answer does not end the
+        search: the SuperLink gives one for each missed message whose objects are deleted.
         """
         request = FLEET.request("PullMessages", node={"node_id": turn.node})
-        pulled = self._last_pulled.get(turn.node)
-        while pulled is None or pulled.messages_list[0].metadata.message_id != turn.message_id:
-            reply = await self._superlink.fleet("PullMessages", request, caller.proof)
-            if not (pulled := FLEET.parse_response("PullMessages", reply)).messages_list:
+        for _ in range(_MAX_PULLS):
+            pulled = self._last_pulled.get(turn.node)
+            if pulled and pulled.messages_list[0].metadata.message_id == turn.message_id:
+                break
+            if turn is not self._open(turn.node):
                 return
-            self._last_pulled[turn.node] = pulled
+            reply = await self._superlink.fleet("PullMessages", request, caller.proof)
+            if (answer := FLEET.parse_response("PullMessages", reply)).messages_list:
+                self._last_pulled[turn.node] = answer
+        else:
+            return
         turn.pulled = pulled
         turn.unsent = set(flower.object_ids(pulled.message_object_trees[0]))
         turn.sent = dict.fromkeys(turn.unsent, 0)

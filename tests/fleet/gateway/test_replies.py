@@ -141,3 +141,16 @@ def test_unsigned_replayed_borrowed_and_altered_updates(paced, fleet):
         verdict = paced.advance()[vehicle.tag]
         assert verdict["status"] == "invalid"
         assert reason in verdict["reason"]
+
+
+def test_a_vehicle_that_never_took_its_last_messages_gets_the_next(paced, fleet, until):
+    vehicle = paced.idle()
+    for _ in range(2):
+        paced.advance()
+        vehicle.call("DeactivateNode")
+        until(lambda: vehicle.activate() or True)  # activations are limited to one a second
+    paced.advance()
+    pulled = vehicle.call("PullMessages")
+    assert pulled.messages_list
+    fleet.reply(vehicle)
+    assert paced.advance()[vehicle.tag]["status"] == "accepted"

@@ -22,13 +22,13 @@ NODE, CALLER = 7, SimpleNamespace(proof={})
 
 
 class Mailbox:
-    """A SuperLink that gives each of a node's messages once, oldest first."""
+    """A SuperLink that gives each message once, oldest first. None is a deleted one."""
 
     def __init__(self, *waiting):
         self.waiting = list(waiting)
 
     async def fleet(self, method, _request, _proof):
-        ids, self.waiting = self.waiting[:1], self.waiting[1:]
+        ids, self.waiting = list(filter(None, self.waiting[:1])), self.waiting[1:]
         return FLEET.response(
             method,
             messages_list=[{"metadata": {"message_id": id_}} for id_ in ids],
@@ -43,7 +43,7 @@ def pull_in_round(turns, message_id):
 
 
 def test_the_messages_of_missed_rounds_are_skipped():
-    assert pull_in_round(Turns(Mailbox("a", "b", "c"), Metrics()), "c") == ["c"]
+    assert pull_in_round(Turns(Mailbox("a", None, None, "b", "c"), Metrics()), "c") == ["c"]
 
 
 def test_a_pull_on_a_stale_turn_does_not_swallow_the_next_message():
