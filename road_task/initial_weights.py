@@ -75,7 +75,7 @@ def _read(path: Path, model: str) -> tuple[State, Weights]:
 
 def _flattened(checkpoint: Mapping[Any, Any], prefix: str = "") -> State:
     """The tensors in nested dictionaries, with the outer keys as prefixes."""
-    state = {}
+    state: State = {}
     for key, value in checkpoint.items():
         if isinstance(value, Mapping):
             state |= _flattened(value, f"{prefix}{key}.")

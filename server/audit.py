@@ -177,7 +177,7 @@ class _Checker:
         self.reinstated_late.clear()
         findings.pseudonyms = len(self._pseudonyms)
         self._verdicts, self._trained_sha256 = [], entry["model_sha256"]
-        self.model_sha256 = entry.get("finished_sha256", self._trained_sha256)
+        self.model_sha256 = entry.get("finished_sha256") or entry["model_sha256"]
 
 
 def _check_records(folder: RunFolder, hashes: list[str], live: bool) -> None:

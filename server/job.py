@@ -126,7 +126,7 @@ class Job:
             run["backbone_sha256"] = backbone_fingerprint(self.learner.backbone)
         for part in self.parts:
             run |= part.description()
-        defaults = settings.model_construct().model_dump(mode="json")
+        defaults = type(settings).model_construct().model_dump(mode="json")
         with open_store(self.out, run, self.resume, self.beside, defaults) as store:
             if self.learner.backbone:
                 store.keep_backbone(self.learner.backbone)

@@ -67,10 +67,8 @@ def _server_of(
         {"credentials": "server"} if "testbed" in folder.run else {}
     )
     if not credentials:
-        if (
-            not noted
-            or not (credentials := (folder.path / noted["credentials"]).resolve()).is_dir()
-        ):
+        credentials = (folder.path / noted.get("credentials", "")).resolve()
+        if not noted or not credentials.is_dir():
             raise InputError(f"give --credentials: {folder.path} does not lead to its server's")
         if "releases" in noted:
             releases = releases or (folder.path / noted["releases"]).resolve()
