@@ -18,13 +18,13 @@ class DetectorConfig:
     noise_gaps: float = 3.0
     """A gap counts as at least this many times what the round's updates widen it by."""
     min_support: float = 0.05
-    """The shift counts as at least this share of the erased gap, and the neurons gain as much."""
+    """The shift and the neurons each gain this share of the erased gap, so that 0 is no alibi."""
     max_support: float = 1 / 3
     """The neurons count as at most this share of it."""
+    max_shift: float = 4.0
+    """An update that moves a boundary by more gaps is scored as if it had stopped there."""
     min_spread: float = 0.1
     """The least mean and spread of the honest clients' root scores, however alike they are."""
-    attack_score: float = 0.25
-    """The least mean score of the mixture's component of attackers."""
     blur_weight: float = 0.5
     """An update is suspected, though never struck, for this share of the gap that it blurs."""
     doubt_score: float = 0.08
@@ -37,3 +37,8 @@ class DetectorConfig:
     """An update counts for at most this many reference lengths."""
     memory_turns: int = 4
     """A client's mean score follows about this many of its latest turns."""
+
+    @property
+    def attack_score(self) -> float:
+        """The least mean score of the attackers' component: four spreads above the honest one."""
+        return (5 * self.min_spread) ** 2

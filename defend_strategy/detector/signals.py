@@ -127,16 +127,22 @@ def drift(values: np.ndarray) -> float:
 
 
 def discounted(signals: Signals, config: DetectorConfig) -> Signals:
-    """A round's `signals` (updates x pairs), scaled so that drift is at most half an attack."""
-    excess = max(2 * drift(signals.erased) / config.attack_score, 1)
-    return Signals(*(each / excess for each in signals))
+    """A round's `signals` (updates x pairs), less what the size of local steps explains.
+
+    An update that overshoots by many gaps disturbs every pair, so it is scored as if it had stopped
+    at the bound. Its blur still counts in full. Then drift is scaled to at most half an attack.
+    """
+    overshoot = np.maximum(signals.shift.max(axis=1, keepdims=True) / config.max_shift, 1)
+    erased, shift, neurons = (each / overshoot for each in signals[:3])
+    excess = max(2 * drift(erased) / config.attack_score, 1)
+    return Signals(*(each / excess for each in (erased, shift, neurons, signals.blurred)))
 
 
 def score(signals: Signals, config: DetectorConfig) -> np.ndarray:
     """The geometric mean of the signals: 0 for an update that erases nothing, at most 1."""
     erased = np.maximum(signals.erased, 0)
     least = config.min_support * erased
-    shift = np.maximum(np.minimum(signals.shift, 1), least)
+    shift = np.clip(signals.shift + least, 0, 1)
     neurons = np.clip(signals.neurons + least, 0, config.max_support * erased)
     return np.minimum(np.cbrt(erased * shift * neurons), 1)
 

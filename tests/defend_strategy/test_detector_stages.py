@@ -29,7 +29,7 @@ def measure(means, others=(), neurons=None, class_lengths=(1, 1, 1)):
 
 def test_a_flip_erases_the_gap_moves_the_boundary_and_takes_back_the_neurons():
     neurons = np.eye(3, 5) + np.outer([-0.05, 0.05, 0], [1, -1, 0, 0, 0])
-    expected = [0.5, 0.75, 0.1, (0.5 * 0.75 * 0.125) ** (1 / 3)]
+    expected = [0.5, 0.75, 0.1, (0.5 * 0.775 * 0.125) ** (1 / 3)]
     assert measure(FLIPPED, neurons=neurons) == pytest.approx(expected, abs=1e-4)
 
 
@@ -37,7 +37,7 @@ def test_neurons_that_only_lean_along_the_mean_feature_lower_the_score():
     neurons = np.eye(3, 5) + np.outer([-1, 1, 0], [0, 0, 0, 1, 1])
     *_, taken_back, score = measure(FLIPPED, neurons=neurons)
     assert taken_back == 0
-    assert score == pytest.approx((0.5 * 0.75 * 0.025) ** (1 / 3), abs=1e-4)
+    assert score == pytest.approx((0.5 * 0.775 * 0.025) ** (1 / 3), abs=1e-4)
 
 
 def test_a_gap_that_a_moved_threshold_widens_does_not_hide_a_flip():
@@ -110,3 +110,9 @@ def test_where_every_update_erases_much_of_some_gap_the_signals_are_scaled_down(
 
     assert largest([0.1, 0.1, 0.9, 0.9]) == 0.9
     assert largest([0.25, 0.25, 0.9, 0.9]) == 0.45
+
+
+def test_an_update_that_overshoots_is_scored_as_if_it_had_stopped():
+    erased, shift = np.array([[1.0, 0], [0, 0]]), np.array([[2.0, 16], [0, 0]])
+    result = signals.discounted(signals.Signals(erased, shift, erased, erased), CONFIG)
+    assert [each[0, 0] for each in result] == [0.25, 0.5, 0.25, 1]
