@@ -31,7 +31,7 @@ HERE_DOCUMENT = re.compile(r"^cat > (\S+) <<'END'\n(.*?)^END$", re.MULTILINE | r
 RUN_HERE = {"data", "simulate", "status", "explain", "report", "export", "predict"}
 RUN_HERE |= {"evaluate", "labels"}
 MINIATURE = shlex.split(
-    "--model tiny_cnn --weights random --image-size 32 --device cpu --engine local --rounds 2 "
+    "--model tiny_cnn --image-size 32 --device cpu --engine local --rounds 2 "
     "--epochs 1 --per-round 6 --samples-per-client 20 --train-size 30 --test-size 12"
 )
 
@@ -45,6 +45,7 @@ def start(tmp_path_factory):
             image = Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8))
             image.save(folder / "roads" / name / f"{number}.png")
     first = ["--out", str(folder / "runs/first"), "--per-round", "100", "--rounds", "1"]
+    first += ["--classes", "dry,wet,water"]
     assert main(["simulate", *MINIATURE, *first]) == 0
     return folder
 
@@ -88,14 +89,14 @@ def run_shell(text, only_parse):
                 assert set(named.split(",")) <= EXTRAS.keys()
 
 
-def run_block(language, text, only_parse):
+def run_block(language, text, names, only_parse):
     named = re.match(r"# ([\w-]+\.(?:py|toml))\n", text)
     path = Path(named[1] if named else f"example.{language}")
     path.write_text(text, "utf-8")
     if language in ("sh", "bash"):
         run_shell(text, only_parse)
     elif language == "python":
-        runpy.run_path(str(path), run_name="__main__")
+        names |= runpy.run_path(str(path), names, run_name="__main__")
     elif language == "toml":
         tomllib.loads(text)
     elif language == "csv":
@@ -108,8 +109,9 @@ def run_block(language, text, only_parse):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_work(page, start, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(start, tmp_path / "work"))
+    names = {}  # a Python block may use what an earlier one of its page has defined
     for language, text in BLOCK.findall(page.read_text("utf-8")):
-        run_block(language, text, only_parse=page.name == "tutorial.md")
+        run_block(language, text, names, only_parse=page.name == "tutorial.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

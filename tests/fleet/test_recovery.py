@@ -199,5 +199,5 @@ def test_a_run_that_a_full_disk_stops_ends_with_a_signed_model_and_a_good_log(tr
             assert file.metadata()["model_sha256"] == fleet.run.summary()["model_sha256"]
     assert fleet.run.summary()["revoked"] == len(fleet.run.summary()["excluded"])
     assert fleet.defend("pki", "heads", "pki", "--out", "heads.json").status() == 0
-    audit = fleet.defend("audit", "run", "--root", "pki/root.pem", "--head", "heads.json")
+    audit = fleet.defend("audit", fleet.out, "--root", "pki/root.pem", "--head", "heads.json")
     assert audit.status() == 0, audit.output

@@ -21,8 +21,8 @@ from server.events import log_standings
 from server.releases import Releases
 from server.store import RunFolder
 
-CLIENTS, ROUNDS = 4, 12
-OPTIONS = f"""--model tiny_cnn --train head --learning-rate 1 --flip wet:dry --alpha 100
+CLIENTS, ROUNDS = 4, 14
+OPTIONS = f"""--model tiny_cnn --train head --learning-rate 100 --flip wet:dry --alpha 100
     --clients {CLIENTS} --malicious 0.25 --rounds {ROUNDS} --pseudonym-lifetime 3""".split()
 
 

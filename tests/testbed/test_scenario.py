@@ -41,6 +41,8 @@ def test_frozen_head_and_scaled_change_the_update():
     def update(attack):
         scenario = Scenario(FleetSettings(**SMALL, attack=attack, samples_per_client=20))
         model, client = scenario.learner.initial(0), scenario.participant(min(scenario.malicious))
+        # No gradient passes the first model's output layer of zeros.
+        model = scenario.learner.train(model, scenario.samples(0), 0)
         trained = client.train(Instruction(1, 0, "int8", [], {}), model)
         return {name: trained[name] - model[name] for name in ("head.weight", "backbone.0.weight")}
 
