@@ -125,6 +125,10 @@ class DefaultDefence(Defence):
         limits = mixture.thresholds(state, classes, config)
         leading = mixture.leading(state.without(self.ratings.blacklist), config)
         drop = validation.drop_thresholds(trial, pairs, suspicion, leading, limits.drop, config)
+        # Of two classes a flipper has one label left. So has an honest client with one class, and
+        # its own BatchNorm statistics make that class look like both. No figure parts the two.
+        if classes == 2 and state.reference_length[bound.STATISTICS] > 0:
+            limits = limits._replace(strike=np.full_like(drop, np.inf))
         final = mixture.Thresholds(drop, np.maximum(limits.strike, drop))
         evidence = verdicts.weigh(pairs, measured, scores, means, suspicion, final)
         return evidence, mixture.attacked(pairs, state.mean_scores, limits)

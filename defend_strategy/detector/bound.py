@@ -13,6 +13,8 @@ from defend_strategy.detector.config import DetectorConfig
 from defend_strategy.interface import Round, Setup
 from defend_strategy.weights import Weights
 
+PARAMETERS, STATISTICS = 0, 1
+
 
 def lengths(model: Weights, updates: Sequence[Weights], statistics: Collection[str]) -> np.ndarray:
     """The length of each update's change to `model` (updates x 2)."""
@@ -27,7 +29,7 @@ def reference_length(sizes: np.ndarray, before: np.ndarray, config: DetectorConf
     It never falls: clients that have nothing left to learn send almost nothing, and must not
     silence the few that hold a rare class.
     """
-    if not len(moved := sizes[sizes[:, 0] > 0]):
+    if not len(moved := sizes[sizes[:, PARAMETERS] > 0]):
         return before
     median = np.quantile(moved, 0.5, axis=0, method="lower")
     return np.where(before > 0, median.clip(before, config.length_bound * before), median)

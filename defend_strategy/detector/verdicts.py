@@ -24,8 +24,9 @@ class Evidence:
     mean_score: float
     suspicion: float
     drop_threshold: float
-    """Infinite, like the strike threshold, where validation is better with the suspects."""
+    """Infinite where validation is better with the suspects."""
     strike_threshold: float
+    """Infinite there too, and where an honest client could not be told from a flipper."""
 
     @property
     def status(self) -> Status:

@@ -271,3 +271,15 @@ def test_the_direction_that_all_features_share_is_found(world, given):
     assert abs(lean.direction.sum()) > 0.8 * 24**0.5
     means = signals.class_means(world.labels, world.inputs, 4)
     assert lean.class_lengths == pytest.approx(means @ lean.direction, rel=1e-4)
+
+
+@pytest.mark.parametrize(("statistics", "status"), [(0, Status.STRUCK), (1, Status.DROPPED)])
+def test_two_classes_under_trained_statistics_cannot_be_judged(world, statistics, status):
+    world = world(classes=2)
+    fleet, defence = world.fleet(8), DefaultDefence(world.setup())
+    model = world.train(world.model, world.inputs, world.labels) | {"bn.running_mean": np.zeros(1)}
+    data = [(inputs, labels * (c != "c00")) for c, (inputs, labels) in fleet.items()]
+    measured = {"bn.running_mean": np.full(1, float(statistics))}
+    round_ = Round(1, model, list(fleet), [world.train(model, *own) | measured for own in data])
+    *_, last = (defence.decide(round_) for _ in range(3))
+    assert last.verdicts["c00"].status == status
