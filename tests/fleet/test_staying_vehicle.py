@@ -55,13 +55,14 @@ def test_images_come_and_go_and_the_car_drives(new_fleet, images, until, tmp_pat
         def drive_off():
             (holder.folder / "pause").touch()
             until(lambda: fleet.metric("defend_vehicles_online") == 1)
+            # It says so once its worker has ended too, which is after its node has left.
+            until(lambda: vehicle_status(holder.folder)["activity"] == "paused")
 
         whole = play(swap_images)
         assert "Set aside 40 images of 'ice'" in car.output
         assert "on 41 images" in car.output and "Running tiny_cnn on c" in car.output
         assert play(drive_off) < 0.7 * whole
         assert "on 80 images" in car.output and not is_cached()
-        assert vehicle_status(holder.folder)["activity"] == "paused"
 
         (holder.folder / "pause").unlink()
         play()  # a new worker goes on from the model that the last one stored
