@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from tests.containers.stack import CARS, container, run
 
-_UPLINK = "tbf", "rate", "200kbit", "burst", "8kb", "latency", "400ms"
+# An update has over 12 kB, so however fast the machine is, a round lasts several seconds.
+_UPLINK = "tbf", "rate", "32kbit", "burst", "3kb", "latency", "3s"
 # Once a protocol is in the set, the container silently loses all its packets to and from others.
 _TUNNEL = """
 table ip tunnel {
