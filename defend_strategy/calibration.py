@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import softmax
 
 from defend_strategy.interface import Setup, SetupError, State
 from defend_strategy.neurons import find_output_layer
@@ -79,10 +78,9 @@ class Calibration:
 def fit(labels: np.ndarray, logits: np.ndarray) -> Scaling:
     """One temperature and a bias for each class, by maximum likelihood.
 
-    Two guards keep a small validation set from adding noise. As in Platt scaling, a class of n
-    samples has the target (n + 1) / (n + 2), which keeps the fit finite where the classes are
-    separable. And the biases shrink, as James and Stein's estimate does, by the part of their
-    size that chance would give.
+    As in Platt scaling, a class of n samples has the target (n + 1) / (n + 2), which keeps the fit
+    finite where the classes are separable. The biases are not shrunk towards the trained ones:
+    whatever is left of those is the attackers' to set.
     """
     samples, classes = logits.shape
     counts = np.bincount(labels, minlength=classes)
@@ -113,11 +111,7 @@ def fit(labels: np.ndarray, logits: np.ndarray) -> Scaling:
     start, bounds = np.append(1.0, np.zeros(classes)), [(1e-3, None)] + [(None, None)] * classes
     best = minimize(loss, start, jac=True, bounds=bounds)
     scale = float(best.x[0]) / spread
-    biases = unit * best.x[1:] - scale * offsets
-    beliefs = softmax(scale * centred + biases, axis=1)
-    wald = weights @ (beliefs @ biases**2 - (beliefs @ biases) ** 2) / (weights @ weights)
-    chance = classes - 1
-    return Scaling(scale, (1 - chance / max(wald, chance)) * biases, float(best.fun))
+    return Scaling(scale, unit * best.x[1:] - scale * offsets, float(best.fun))
 
 
 def leaning(costs: Costs, classes: int) -> np.ndarray:

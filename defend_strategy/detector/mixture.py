@@ -46,7 +46,8 @@ def thresholds(state: DetectorState, classes: int, config: DetectorConfig) -> Th
     """The thresholds of the watched pairs, from the clients' mean scores.
 
     A pair is under attack if Simes's test rejects that all clients are honest on it, at the error
-    rate shared among all pairs. The strike threshold is then Benjamini and Hochberg's.
+    rate shared among all pairs. The strike threshold is then Benjamini and Hochberg's, but at least
+    one spread above what clients reach on the other pairs.
     """
     roots, seen = np.sqrt(state.mean_scores, dtype=float), state.turns > 0
     pairs = classes * (classes - 1)
@@ -55,13 +56,30 @@ def thresholds(state: DetectorState, classes: int, config: DetectorConfig) -> Th
     counts = np.maximum(seen.sum(axis=0), 1)
     shares = np.arange(1, len(roots) + 1)[:, None] / counts
 
-    attacked = (chances <= shares * config.error_rate / pairs).any(axis=0)
+    levels = shares * config.error_rate / pairs
+    # One very odd client is far likelier than a Gaussian says, and more so in a large fleet.
+    levels[0] = config.error_rate / np.maximum(pairs, counts) / counts
+    attacked = (chances <= levels).any(axis=0)
 
-    def threshold(rate: float) -> np.ndarray:
+    def least_root(rate: float, otherwise: np.ndarray) -> np.ndarray:
         level = np.where(chances <= shares * rate, shares * rate, 0).max(axis=0, initial=0)
-        return (mean - spread * ndtri(np.where(attacked, level, rate / pairs / counts))) ** 2
+        return mean - spread * ndtri(np.where(attacked, level, otherwise))
 
-    return Thresholds(threshold(config.drop_rate), threshold(config.error_rate))
+    drop = least_root(config.drop_rate, config.drop_rate / pairs / counts)
+    strike = least_root(config.error_rate, levels[0])
+    control = _control(roots, state.pairs, attacked, classes) + config.min_spread
+    return Thresholds(drop**2, np.maximum(strike, control) ** 2)
+
+
+def _control(roots: np.ndarray, pairs: np.ndarray, attacked: np.ndarray, classes: int) -> float:
+    """How high merely differing takes a client in this fleet: the second highest root elsewhere.
+
+    A client counts on its highest pair, unless that is under attack in either direction.
+    """
+    sources, targets = np.divmod(pairs[attacked], classes)
+    quiet = ~attacked & ~np.isin(pairs, targets * classes + sources)
+    highest = np.sort(roots.max(axis=1)[quiet[roots.argmax(axis=1)]])
+    return float(highest[-2]) if len(highest) > 1 else 0.0
 
 
 def _moments(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from defend_strategy.calibration import Calibration, fit, leaning
 from defend_strategy.interface import SetupError
@@ -23,11 +24,16 @@ def test_a_moved_threshold_is_put_back(trained, shift):
     assert rates(Calibration(world.setup()).finish(moved))[1, 1] > rates(model)[1, 1] - 0.05
 
 
-def test_biases_that_chance_explains_are_left_out():
-    labels, margins = np.repeat([0, 1], 40), np.linspace(-1, 5, 40)
-    logits = np.column_stack([np.append(margins, -margins) + 0.2, np.zeros(80)])
-    assert not fit(labels, logits).biases.any()
-    assert fit(labels, logits + np.array([4, 0])).biases @ [1, -1] < 0
+@pytest.mark.parametrize("push", [0.05, 0.3, 2])
+def test_not_even_a_small_push_on_a_threshold_is_left_in(push):
+    labels = np.repeat(np.arange(6), 40)
+    logits = 3 * np.eye(6)[labels] + np.random.default_rng(0).normal(size=(240, 6))
+
+    def calibrated(logits):
+        scale, biases, _ = fit(labels, logits)
+        return softmax(scale * logits + biases, axis=1)
+
+    assert calibrated(logits + push * np.eye(6)[0]) == pytest.approx(calibrated(logits), abs=1e-3)
 
 
 def test_a_dear_error_becomes_rarer_and_its_reverse_more_common(trained):

@@ -82,6 +82,23 @@ def test_a_group_is_struck_at_a_score_at_which_one_client_alone_is_not():
     assert thresholds([*honest, 0.25])[1] > 0.25 > thresholds([*honest, 0.25, *[0.4] * 10])[1]
 
 
+def test_a_lone_odd_client_needs_a_higher_score_in_a_large_fleet_than_two_do():
+    honest = [0.0] * 98
+    assert thresholds([*honest, 0, 0.3])[1] > 0.3 > thresholds([*honest, 0.3, 0.3])[1]
+    assert thresholds([*honest[:7], 0.3])[1] < 0.3
+
+
+@pytest.mark.parametrize(("elsewhere", "struck"), [((2, 0), False), ((1, 0), True)])
+def test_clients_that_score_on_other_pairs_show_what_honest_differences_reach(elsewhere, struck):
+    """Unless it is the reverse pair, on which honest clients pull back a poisoned model."""
+    pairs, table = np.array([1, 3 * elsewhere[0] + elsewhere[1]]), np.zeros((100, 2), np.float32)
+    table[:30, 0], table[30, 0], table[31:33, 1] = 0.5, 0.22, 0.2
+    state = DetectorState((), pairs, table, np.ones_like(table), np.zeros(2))
+    drop, strike = (each[0] for each in mixture.thresholds(state, 3, CONFIG))
+    assert drop < 0.22
+    assert (strike < 0.22, strike < 0.5) == (struck, True)
+
+
 @pytest.mark.parametrize("attackers", [0, 30])
 def test_the_error_rate_holds_where_honest_root_scores_are_gaussian(attackers):
     rng, honest, struck = np.random.default_rng(0), 0, 0
