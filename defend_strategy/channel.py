@@ -6,9 +6,13 @@ from typing import Protocol
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
-from defend_strategy.loop.metrics import WEIGHT
-from defend_strategy.loop.replies import BadReply
 from defend_strategy.weights import Weights
+
+WEIGHT = "num-examples"
+
+
+class BadReply(ValueError):
+    """A reply cannot be used. The message is the reason in the client's verdict."""
 
 
 class Channel(Protocol):

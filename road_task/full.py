@@ -12,6 +12,7 @@ import torch
 from road_task.data.samples import Samples
 from road_task.errors import TaskError, check_finite
 from road_task.hardware import choose_hardware, cores
+from road_task.initial_weights import initial_network
 from road_task.local_training import LocalTraining, autocast
 from road_task.models import Classifier
 from road_task.one_pixel import OnePixelLayers
@@ -60,7 +61,7 @@ class FullLearner:
     def initial(self, seed: int, samples: Samples | None = None) -> Weights:
         settings = self._settings
         with _seeded(seed):
-            net = Classifier(settings, self._classes, initialise=True)
+            net = initial_network(settings, self._classes)
             if settings.recipe == "paper":
                 return net.get_weights()
             if samples:

@@ -15,11 +15,21 @@ from torch import nn
 
 from road_task.errors import TaskError
 from road_task.model_file import read_weights
+from road_task.models import Classifier
+from road_task.settings import TrainingSettings
 from road_task.weights import PIXEL_MEAN, PIXEL_STD, Weights, weights_sha256
 
 State = dict[str, torch.Tensor]
 _COUNTER = "num_batches_tracked"  # older checkpoints lack it, and nothing reads it
 _PIXELS = PIXEL_MEAN, PIXEL_STD
+
+
+def initial_network(settings: TrainingSettings, classes: int) -> Classifier:
+    """A network whose backbone has the weights that `settings` name."""
+    net = Classifier(settings, classes, pretrained=settings.weights == "pretrained")
+    if settings.weights not in ("pretrained", "random"):
+        net.set_weights(load_backbone(net.backbone, net.name, settings.weights))
+    return net
 
 
 def weights_file(source: str) -> Path:

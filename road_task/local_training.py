@@ -55,7 +55,9 @@ class LocalTraining:
         in_parts = hardware == ("cpu", "float32") and not needs_batch
         self._part_size = max(1, PIXELS_IN_A_PART // settings.side**2) if in_parts else None
         # The gradient scaler waits for the device in each step, so it cannot be recorded.
-        self._graphed = GraphedStep(self._step) if hardware.device == "cuda" and not scaled else None
+        self._graphed = (
+            GraphedStep(self._step) if hardware.device == "cuda" and not scaled else None
+        )
 
     def run(self, samples: Samples, seed: int) -> None:
         """Equation 1: some epochs of SGD on `samples`."""

@@ -7,7 +7,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from defend_common.spelling import did_you_mean
 from road_task.errors import TaskError
-from road_task.initial_weights import load_backbone
 from road_task.settings import TrainingSettings
 from road_task.weights import EXTRAS, FEATURE_MEAN, PIXEL_MEAN, PIXEL_STD, Weights
 
@@ -26,16 +25,15 @@ class Classifier(nn.Module):
     pixel_std: torch.Tensor
     feature_running_mean: torch.Tensor
 
-    def __init__(self, settings: TrainingSettings, classes: int, initialise: bool = False) -> None:
-        """Build the network. `initialise` gives its backbone the weights that `settings` name."""
+    def __init__(self, settings: TrainingSettings, classes: int, pretrained: bool = False) -> None:
+        """Build the network, with random weights or with a backbone that timm downloads."""
         super().__init__()
         self.name = TIMM_NAMES.get(settings.model, settings.model)
-        source = settings.weights if initialise else "random"
         if self.name == "tiny_cnn":
             self.backbone, width = _tiny_cnn(), TINY_WIDTHS[-1]
             config = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
         else:
-            backbone = _timm_backbone(self.name, settings.side, source == "pretrained")
+            backbone = _timm_backbone(self.name, settings.side, pretrained)
             self.backbone, config = backbone, vars(backbone)["pretrained_cfg"]
             width = getattr(backbone, "head_hidden_size", None) or vars(backbone)["num_features"]
         self.head = nn.Linear(width, classes)
@@ -46,8 +44,6 @@ class Classifier(nn.Module):
         }
         for name, values in self._defaults.items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
-        if source not in ("pretrained", "random"):
-            self.set_weights(load_backbone(self.backbone, self.name, source))
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         """The input of the output layer."""

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from road_task.learner import Weights
+from road_task.weights import Weights
 
 Taps = tuple[slice, ...]
 

@@ -10,7 +10,7 @@ from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 from safetensors.numpy import save
 
-from defend_strategy.loop.replies import BadReply
+from defend_strategy.channel import BadReply
 from defend_strategy.weights import Weights
 from defend_wire import codec, records
 from defend_wire.entropy import Undecodable

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from flwr.app import ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
-from defend_strategy.loop.replies import BadReply
+from defend_strategy.channel import BadReply
 from defend_strategy.weights import Weights
 from defend_wire import records
 from pki.errors import Refused

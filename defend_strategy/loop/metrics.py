@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from flwr.app import Message, MetricRecord, RecordDict
 
-WEIGHT = "num-examples"
+from defend_strategy.channel import WEIGHT
+
 AggregateMetrics = Callable[[list[RecordDict], str], MetricRecord | None]
 """As `FedAvg` takes it: from the replies' contents and the key of their weight."""
 log = logging.getLogger("flwr")

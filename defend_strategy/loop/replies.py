@@ -11,16 +11,13 @@ import numpy as np
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from defend_strategy.channel import BadReply
 from defend_strategy.loop.layout import Layout
 from defend_strategy.weights import Weights
 
 SUPERLINK = 1  # the sender of errors that Flower itself makes, such as "node unavailable"
 _CHECK_SECONDS = 0.1
 log = logging.getLogger("defend")
-
-
-class BadReply(ValueError):
-    """A reply cannot be used. The message is the reason in the client's verdict."""
 
 
 @runtime_checkable

@@ -11,11 +11,11 @@ from flwr.app import ConfigRecord, Message, MessageType
 from flwr.serverapp import Grid
 
 from defend_common.errors import Unavailable
-from defend_strategy.channel import Channel
+from defend_strategy.channel import BadReply, Channel
 from defend_strategy.interface import Decision, Defence, Round, Status, Verdict
 from defend_strategy.loop.layout import Layout
 from defend_strategy.loop.pacing import Pacing
-from defend_strategy.loop.replies import BadReply, MeteredGrid, check_update, collect
+from defend_strategy.loop.replies import MeteredGrid, check_update, collect
 from defend_strategy.loop.sampling import Sampling
 from defend_strategy.loop.wrapped import Wrapped
 from defend_strategy.weights import Weights

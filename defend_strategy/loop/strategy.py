@@ -7,27 +7,24 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 from numpy.typing import ArrayLike
 
 from defend_strategy import defences, plugins
-from defend_strategy.channel import Channel, PlainChannel, to_record, to_weights
-from defend_strategy.interface import Decision, Defence, Setup, SetupError, State, Status
-from defend_strategy.loop.checkpoint import read_states, write_states
+from defend_strategy.channel import WEIGHT, Channel, PlainChannel, to_record, to_weights
+from defend_strategy.interface import Decision, Defence, Setup, SetupError, Status
+from defend_strategy.loop.campaign import Campaign
 from defend_strategy.loop.classifier import Classifier
-from defend_strategy.loop.finishing import Finisher, NamedCosts, digest
+from defend_strategy.loop.evaluation import Evaluation
+from defend_strategy.loop.finishing import NamedCosts
 from defend_strategy.loop.log import keep_metrics, log, log_decision
-from defend_strategy.loop.metrics import WEIGHT, AggregateMetrics, aggregate_metrics
-from defend_strategy.loop.pacing import Pacing
-from defend_strategy.loop.rounds import Request, Rounds, TooFewReplies, ask, with_attempts
+from defend_strategy.loop.metrics import AggregateMetrics, aggregate_metrics
+from defend_strategy.loop.rounds import Request, Rounds, TooFewReplies, with_attempts
 from defend_strategy.loop.sampling import Sampling
 from defend_strategy.loop.wrapped import Wrapped
-from defend_strategy.neurons import find_output_layer
 from defend_strategy.weights import Weights
-
-_EVALUATION_DRAW = 1 << 16  # no attempt at training has this number, so the cohorts differ
 
 
 class Defend(Strategy):
@@ -137,21 +134,18 @@ class Defend(Strategy):
         self.history: dict[int, Decision] = {}
         """The verdicts of each round, counted across calls of `start`. Models are left out."""
 
-        self._classifier = Classifier(labels, logits, classes, statistics, features, train)
-        self._setup = setup = self._classifier.setup(
+        classifier = Classifier(labels, logits, classes, statistics, features, train)
+        setup = classifier.setup(
             hazard=hazard, output_layer=output_layer, seed=seed, workers=workers
         )
-        self._make_defence: Callable[[Setup], Defence] = (
+        make_defence: Callable[[Setup], Defence] = (
             plugins.find(defence, defences, Defence) if isinstance(defence, str) else defence
         )
         channel = channel or PlainChannel(arrayrecord_key, configrecord_key, self.weighted_by_key)
-        self._rounds = Rounds(self._make_defence(setup), channel, wrapped, adaptive_deadline)
-        self._finisher, self._evaluation_pacing = Finisher(setup, costs or {}), Pacing()
-        self.rounds_done = 0
-        """The number of the latest round that gave a model, counted across calls of `start`."""
+        self._rounds = Rounds(make_defence(setup), channel, wrapped, adaptive_deadline)
+        self._campaign = Campaign(classifier, self._rounds, make_defence, setup, costs or {})
+        self._evaluation, self._seed = Evaluation(self._rounds), seed
         self._attempt = 0
-        self._latest: Weights = {}
-        """The global model after the latest round, not calibrated."""
         self._request: Request | None = None
         self._shortage: TooFewReplies | None = None
 
@@ -159,6 +153,11 @@ class Defend(Strategy):
     def defence(self) -> Defence:
         """The defence, with its ratings."""
         return self._rounds.defence
+
+    @property
+    def rounds_done(self) -> int:
+        """The number of the latest round that gave a model, counted across calls of `start`."""
+        return self._campaign.rounds_done
 
     @property
     def blacklist(self) -> frozenset[str]:
@@ -180,7 +179,8 @@ class Defend(Strategy):
         The last round's evaluations are of the returned model, which may be calibrated.
         """
         self.summary()
-        result = Result(arrays=self._starting_point(initial_arrays))
+        first = self._campaign.starting_point(given := to_weights(initial_arrays))
+        result = Result(arrays=initial_arrays if first is given else to_record(first))
         train_config = ConfigRecord() if train_config is None else train_config
         evaluate_config = ConfigRecord() if evaluate_config is None else evaluate_config
         on_server = partial(keep_metrics, result.evaluate_metrics_serverapp)
@@ -190,8 +190,8 @@ class Defend(Strategy):
             arrays, metrics = self._train(grid, number, result.arrays, train_config, timeout)
             keep_metrics(result.train_metrics_clientapp, number, "training", metrics)
             if arrays is not None:
-                result.arrays, self._latest = arrays, to_weights(arrays)
-            if self.calibrate and number == num_rounds and self._latest:
+                result.arrays, self._campaign.latest = arrays, to_weights(arrays)
+            if self.calibrate and number == num_rounds and self._campaign.latest:
                 result.arrays = self.calibrated(result.arrays)
                 log.info("The final model is calibrated on the validation set")
             metrics = self._evaluate(grid, number, result.arrays, evaluate_config, timeout)
@@ -235,7 +235,7 @@ class Defend(Strategy):
             log.warning("No new model: %s", error)
             self._shortage = error
             return None, None
-        self.rounds_done, self._latest = request.number, decision.model
+        self._campaign.rounds_done, self._campaign.latest = request.number, decision.model
         self.history[request.number] = replace(decision, model={})
         log_decision(server_round, decision)
         return to_record(decision.model), self._train_metrics(accepted)
@@ -246,38 +246,20 @@ class Defend(Strategy):
         """Ask clients that are not blacklisted to evaluate the model."""
         if self.fraction_evaluate == 0:
             return []
-        channel, wrapped = self._rounds.channel, self._rounds.wrapped
-        number, roster = max(server_round, self.rounds_done), channel.roster(grid)
-        skipped = self._evaluation_pacing.skipped(number, roster.keys() - self.blacklist, 1)
-        if wrapped:
-            own = wrapped.strategy.configure_evaluate(server_round, arrays, config, grid)
-            written = {str(message.metadata.dst_node_id): message for message in own}
-        sampling = Sampling(self.fraction_evaluate, self.min_evaluate_nodes, seed=self._setup.seed)
-        online = sorted(written if wrapped else roster)
-        cohort = sampling.cohort(online, self.blacklist | skipped, number, _EVALUATION_DRAW)
-        if wrapped:
-            return [written[client] for client in cohort]
-        contents = channel.pack(server_round, to_weights(arrays), config, cohort)
-        return [
-            Message(content, roster[client], MessageType.EVALUATE)
-            for client, content in zip(cohort, contents, strict=True)
-        ]
+        sampling = Sampling(self.fraction_evaluate, self.min_evaluate_nodes, seed=self._seed)
+        number = max(server_round, self.rounds_done)
+        return self._evaluation.messages(grid, number, server_round, arrays, config, sampling)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         """The clients' metrics, aggregated. They are reported, and decide nothing."""
-        replies, wrapped = list(replies), self._rounds.wrapped
-        custom = self.evaluate_metrics_aggr_fn or (
-            (lambda *_: wrapped.strategy.aggregate_evaluate(server_round, replies))
-            if wrapped
-            else None
-        )
-        return aggregate_metrics(replies, self.weighted_by_key, custom)
+        custom = self.evaluate_metrics_aggr_fn
+        return self._evaluation.metrics(server_round, list(replies), self.weighted_by_key, custom)
 
     def summary(self) -> None:
         """Log the settings."""
-        setup, wrapped = self._setup, self._rounds.wrapped
+        setup, wrapped = self._campaign.setup, self._rounds.wrapped
         log.info(
             "Defend: %s, on %d validation samples of %d classes; %s",
             *(type(self.defence).__name__, len(setup.labels), len(setup.classes), self._sampling()),
@@ -293,35 +275,16 @@ class Defend(Strategy):
 
     def calibrated(self, arrays: ArrayRecord) -> ArrayRecord:
         """The model to ship, made from the latest global model. For a loop of your own."""
-        model = self._prepare(to_weights(arrays))
-        finished = self._finisher.finish(self._setup, self.rounds_done, self._variable(model))
-        return to_record(self._rounds.layout.with_constants(finished))
+        return to_record(self._campaign.calibrated(to_weights(arrays)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the latest global model and all that the strategy has learnt to one file."""
-        states = {
-            "strategy": State({"rounds": self.rounds_done, **self._identity()}, self._latest),
-            "defence": self.defence.state(),
-            "calibration": self._finisher.state(),
-            "wrapped": self._rounds.wrapped.state() if self._rounds.wrapped else State(),
-        }
-        write_states(path, states)
+        self._campaign.save(path)
 
     def load(self, path: str | os.PathLike[str]) -> ArrayRecord:
         """Continue from what `save` wrote. Returns the model to pass to `start`."""
-        states = read_states(path)
-        for key, value in self._identity().items():
-            if (saved := states["strategy"].values[key]) != value:
-                raise SetupError(f"{os.fspath(path)} was saved with {key} {saved}, not {value}")
-        self.rounds_done, self._latest = (
-            states["strategy"].values["rounds"],
-            states["strategy"].arrays,
-        )
-        self.defence.restore(states["defence"])
-        self._finisher.restore(states["calibration"])
-        if self._rounds.wrapped:
-            self._rounds.wrapped.restore(states["wrapped"])
-        return to_record(self._latest)
+        self._campaign.load(path)
+        return to_record(self._campaign.latest)
 
     def rounds(
         self,
@@ -337,11 +300,11 @@ class Defend(Strategy):
         """
         config = ConfigRecord() if config is None else config
         for number in numbers:
-            self.rounds_done = number - 1
+            self._campaign.rounds_done = number - 1
             decision, accepted = self._rounds.play(
                 grid, number, self._prepare(model), config, timeout
             )
-            self.rounds_done, model = number, decision.model
+            self._campaign.rounds_done, model = number, decision.model
             for client, verdict in decision.verdicts.items():
                 if verdict.status == Status.MISSING:
                     message = "Client %s is missing from round %d: %s"
@@ -389,69 +352,32 @@ class Defend(Strategy):
         config: ConfigRecord,
         timeout: float,
     ) -> MetricRecord | None:
-        replies = {}
-        if messages := list(self.configure_evaluate(server_round, arrays, config, grid)):
-            request = self._rounds.address(grid, max(server_round, self.rounds_done), {}, messages)
-            needed = 1 if self._rounds.is_adaptive(grid) else None
-            replies = ask(grid, request, timeout, self._evaluation_pacing, needed)
-        return self.aggregate_evaluate(server_round, [replies[node] for node in sorted(replies)])
-
-    def _starting_point(self, arrays: ArrayRecord) -> ArrayRecord:
-        """Training goes on from the trained model, if it is handed back the calibrated one."""
-        model = self._variable(self._prepare(to_weights(arrays)))
-        if self._latest and self._finisher.made(model):
-            return to_record(self._latest)
-        if self._latest and digest(model) != digest(self._variable(self._latest)):
-            self._finisher.forget(self.rounds_done)
-        return arrays
+        messages = list(self.configure_evaluate(server_round, arrays, config, grid))
+        replies = self._evaluation.ask(grid, max(server_round, self.rounds_done), messages, timeout)
+        return self.aggregate_evaluate(server_round, replies)
 
     def _begin(self, server_round: int, arrays: ArrayRecord) -> tuple[int, Weights]:
         """The number and the model of the next round. Flower counts from 1 in each `start`."""
         model = self._prepare(to_weights(arrays))
         if self.calibrate:
-            self._finisher.observe(self._setup, self.rounds_done, self._variable(model))
+            self._campaign.observe(model)
         return max(server_round, self.rounds_done + 1), model
 
     def _prepare(self, model: Weights) -> Weights:
-        """Get to know a new model, and fail on a wrong set-up before any client trains."""
-        rounds, classifier = self._rounds, self._classifier
-        rounds.sampling = self._sampling()
-        if rounds.layout.fits(model):
-            return model
-        classifier.inspect(model, untrained=not self.rounds_done)
-        if (statistics := classifier.layout.statistics) != self._setup.statistics:
-            log.info("BatchNorm statistics: arrays %s", [n for n in model if n in statistics])
-            self._setup, state = replace(self._setup, statistics=statistics), self.defence.state()
-            rounds.defence = self._make_defence(self._setup)
-            rounds.defence.restore(state)
-        if self.defence.reads_neurons or self._setup.output_layer:
-            find_output_layer(self._variable(model), self._setup)
-        rounds.layout = classifier.layout
-        return model
-
-    def _variable(self, model: Weights) -> Weights:
-        return self._classifier.layout.without_constants(model)
+        self._rounds.sampling = self._sampling()  # a subclass may have changed the attributes
+        return self._campaign.prepare(model)
 
     def _sampling(self) -> Sampling:
         fraction = 0.0 if self.per_round else self.fraction_train
         at_least = self.per_round or max(self.min_train_nodes, self.min_replies)
         online = max(self.min_available_nodes, self.min_train_nodes)
-        return Sampling(fraction, at_least, online, self.min_replies, self.wait, self._setup.seed)
+        return Sampling(fraction, at_least, online, self.min_replies, self.wait, self._seed)
 
     def _train_metrics(self, accepted: list[Message]) -> MetricRecord | None:
         wrapped, custom = self._rounds.wrapped, self.train_metrics_aggr_fn
         if wrapped and wrapped.metrics is not None and not custom:
             return wrapped.metrics
         return aggregate_metrics(accepted, self.weighted_by_key, custom)
-
-    def _identity(self) -> dict[str, object]:
-        """What a saved state must agree with."""
-        wrapped = self._rounds.wrapped
-        return {
-            "defence": type(self.defence).__name__,
-            "classes": list(self._setup.classes),
-            "strategy": type(wrapped.strategy).__name__ if wrapped else None,
-        }
 
 
 def _require(condition: bool, message: str) -> None:

@@ -9,10 +9,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, Re
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvgM, Strategy
 
-from defend_strategy.channel import to_record, to_weights
+from defend_strategy.channel import WEIGHT, to_record, to_weights
 from defend_strategy.interface import State
 from defend_strategy.loop.layout import Layout
-from defend_strategy.loop.metrics import WEIGHT, uniform_metrics
+from defend_strategy.loop.metrics import uniform_metrics
 from defend_strategy.weights import Weights, lengths, mean, real, trained
 
 _MOMENTS = ("m_t", "v_t", "momentum_vector")

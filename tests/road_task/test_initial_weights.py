@@ -13,9 +13,9 @@ from road_task.data.samples import Samples
 from road_task.errors import TaskError
 from road_task.export import export
 from road_task.features import frozen_backbone
+from road_task.initial_weights import initial_network
 from road_task.learner import logits, make_learner
 from road_task.model_file import open_model
-from road_task.models import Classifier
 from road_task.settings import TrainingSettings
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
@@ -34,7 +34,7 @@ def settings(path, model="test_resnet", **more):
 
 
 def backbone(path, model="test_resnet"):
-    return Classifier(settings(path, model), 2, initialise=True).backbone.state_dict()
+    return initial_network(settings(path, model), 2).backbone.state_dict()
 
 
 @pytest.mark.parametrize("prefix", ["", "module.", "model.backbone.", "_orig_mod.", "net/"])
