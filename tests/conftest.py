@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import defend_wire  # noqa: F401  (switches off Flower's telemetry before any test imports it)
 
+pytest_plugins = ["tests.browser"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -1,10 +1,10 @@
 """The default defence: the stages of `defend_strategy.detector`, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,18 @@ from defend_strategy.neurons import OutputLayer, find_output_layer, magnitudes
 from defend_strategy.weights import Weights, mean
 
 _BROKEN = "The update breaks the model, so it was left out, with no penalty."
+
+
+class _Run(NamedTuple):
+    update: Weights
+    profile: signals.Profile
+
+
+class _Tried(NamedTuple):
+    whole: _Run
+    """Its sender is judged on this. Shortened, a flip would pass for a small change."""
+    bounded: _Run
+    """Only this bears on the model, and on how the other updates are judged."""
 
 
 class DefaultDefence(Defence):
@@ -36,21 +48,22 @@ class DefaultDefence(Defence):
 
     def decide(self, round_: Round) -> Decision:
         setup, config, state = self.setup, self.config, DetectorState.load(self.memory)
+        received = round_.updates
         round_, reference = bound.clip(round_, setup, state.reference_length, config)
         state = replace(state, reference_length=reference)
-        updates = dict(zip(round_.clients, round_.updates, strict=True))
         logits, layer = setup.logits(round_.model), self._output_layer(round_.model)
-        outcome = {c: Verdict(Status.DROPPED, _BROKEN, self.ratings[c]) for c in updates}
+        outcome = {c: Verdict(Status.DROPPED, _BROKEN, self.ratings[c]) for c in round_.clients}
         analysis: dict[str, Any] = {"attacked": []}
 
-        if tried := dict(self._try_out(updates)):
-            state, measured = self._measure(state, round_.model, updates, logits, tried, layer)
-            trial = validation.Trial(setup.labels, logits, [each.means for each in tried.values()])
+        if tried := self._try_out(round_, received):
+            state, measured = self._measure(state, round_.model, logits, tried, layer)
+            means = [each.bounded.profile.means for each in tried.values()]
+            trial = validation.Trial(setup.labels, logits, means)
             evidence, analysis["attacked"] = self._weigh(state, measured, trial)
             outcome |= {c: self._rate(c, each) for c, each in zip(tried, evidence, strict=True)}
         self.memory = state.dump()
 
-        kept = {c: updates[c] for c, v in outcome.items() if v.status == Status.ACCEPTED}
+        kept = {c: tried[c].bounded.update for c in tried if outcome[c].status == Status.ACCEPTED}
         model, rolled_back = round_.model, False
         if kept:
             new = round_.aggregate(kept) if round_.aggregate else mean(list(kept.values()))
@@ -72,39 +85,41 @@ class DefaultDefence(Defence):
             return find_output_layer(model, self.setup)
         return None
 
-    def _try_out(self, updates: dict[str, Weights]) -> Iterator[tuple[str, signals.Profile]]:
-        """The profile of each update whose validation logits are those of a working model."""
+    def _try_out(self, round_: Round, received: Sequence[Weights]) -> dict[str, _Tried]:
+        """Each update whose validation logits are those of a working model."""
         setup = self.setup
 
-        def profile(update: Weights) -> signals.Profile | None:
+        def run(update: Weights) -> _Run | None:
             works = np.abs(logits := setup.logits(update)).max() < signals.MAX_LOGIT
-            return signals.profile(setup.labels, logits) if works else None
+            return _Run(update, signals.profile(setup.labels, logits)) if works else None
+
+        def both(update: Weights, shortened: Weights) -> _Tried | None:
+            whole = run(update)
+            bounded = whole if shortened is update or not whole else run(shortened)
+            return _Tried(whole, bounded) if whole and bounded else None
 
         with ThreadPoolExecutor(setup.workers) as pool:
-            results = (pool.map if setup.workers > 1 else map)(profile, updates.values())
-            yield from ((c, each) for c, each in zip(updates, results, strict=True) if each)
+            results = (pool.map if setup.workers > 1 else map)(both, received, round_.updates)
+            return {c: each for c, each in zip(round_.clients, results, strict=True) if each}
 
     def _measure(
         self,
         state: DetectorState,
         model: Weights,
-        updates: dict[str, Weights],
         logits: np.ndarray,
-        tried: dict[str, signals.Profile],
+        tried: dict[str, _Tried],
         layer: OutputLayer | None,
     ) -> tuple[DetectorState, Signals]:
         """The state with this round's scores, and the signals (updates x watched pairs)."""
-        setup, config = self.setup, self.config
-        sent = signals.baseline(setup.labels, logits, tried.values(), config)
+        setup, config, bounded = self.setup, self.config, [each.bounded for each in tried.values()]
+        sent = signals.baseline(setup.labels, logits, [run.profile for run in bounded], config)
         if layer:
-            lean = find_lean(setup, layer, model, [updates[client] for client in tried])
+            lean = find_lean(setup, layer, model, [run.update for run in bounded])
             sent = replace(sent, neurons=layer.neurons(model), lean=lean)
 
         def each() -> Iterator[Signals]:  # one at a time, as there may be a million pairs
-            for client, means in tried.items():
-                yield signals.measure(
-                    sent, means, layer.neurons(updates[client]) if layer else None
-                )
+            for (update, profile), _ in tried.values():
+                yield signals.measure(sent, profile, layer.neurons(update) if layer else None)
 
         state = state.watching(len(setup.classes), (signals.score(s, config) for s in each()))
         rows = [[signal.take(state.pairs) for signal in own] for own in each()]

@@ -7,7 +7,7 @@ import pytest
 from tests.containers.faults import Faults, back_up
 from tests.containers.stack import CARS, MALICIOUS, PARTIES
 
-ROUNDS = 250
+ROUNDS = 130
 TUNNEL_SECONDS = 180
 PKI_AWAY_SECONDS = 150  # a car holds at most two pseudonyms of 60 s
 

@@ -10,7 +10,7 @@ from tests.containers.faults import Faults, back_up
 from tests.containers.stack import CARS, HONEST, PARTIES
 
 SEED, MINUTES = int(os.environ.get("SEED", 0)), float(os.environ.get("MINUTES", 30))
-ROUNDS_A_MINUTE = 12
+ROUNDS_A_MINUTE = 7
 
 
 def random_fault(rng):

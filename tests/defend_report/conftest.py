@@ -1,5 +1,4 @@
 import json
-import shutil
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,15 +10,6 @@ from defend_strategy.interface import State
 from server.checkpoint import Checkpoint
 from server.settings import RunSettings
 from server.store import open_store
-
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @contextmanager
@@ -110,12 +100,3 @@ def write_run():
             return path
 
     return write
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)

@@ -2,9 +2,8 @@
 
 import json
 
-import pytest
-
 from defend_cli.main import main
+from tests.browser import texts
 
 SCRIPT = "</script><script>alert(1)</script>"
 IMAGE = '"><img src=x onerror=alert(1)>{{7*7}}'
@@ -14,31 +13,6 @@ ROUNDS = [
     {"a": "accepted", "c": "accepted"},
 ]
 TRUTH = json.dumps({"pairs": [[2, 0]], "malicious": {"b": 5}})
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens the report of some folders. Any error, dialog or further request fails the test."""
-    page, faults = browser.new_page(), []
-    page.set_default_timeout(120_000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda r: r.is_navigation_request() or faults.append(r.url))
-
-    def open_report(*folders):
-        assert main(["report", *map(str, folders), "--to", str(tmp_path / "page.html")]) == 0
-        page.goto((tmp_path / "page.html").as_uri())
-        page.wait_for_selector("body[data-drawn]")
-        return page
-
-    yield open_report
-    page.close()
-    assert faults == []
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
 
 
 def test_a_simulated_run_shows_what_its_folder_holds(show, tmp_path):

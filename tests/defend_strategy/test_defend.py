@@ -113,6 +113,29 @@ def test_huge_values_move_the_model_no_further_than_a_few_honest_updates(world, 
     assert np.linalg.norm(new["fc.weight"] - model["fc.weight"]) < 10 * longest
 
 
+def test_the_bound_does_not_hide_flippers_where_honest_clients_have_nothing_left_to_learn(world):
+    world = world()
+    world.centres *= 3
+    world.inputs, fleet = world.draw(world.labels), world.fleet(12)
+    *_, earlier = world.play(FedAvg(world.setup()), fleet, range(1, 20))
+    defence = DefaultDefence(world.setup())
+    list(world.play(defence, fleet, ROUNDS, earlier.model, attackers(3)))
+    assert defence.ratings.blacklist == attackers(3)
+
+
+def test_one_huge_update_does_not_hide_the_flippers_beside_it(world):
+    world = world()
+    fleet, defence = world.fleet(12), DefaultDefence(world.setup())
+    *_, last = world.play(defence, fleet, range(1, 4))
+    inputs, labels = fleet["c00"]
+    flipped = world.train(last.model, inputs, np.where(labels == 1, 0, labels))
+    # It widens every gap, and favours the target.
+    huge = {"fc.weight": 1e3 * last.model["fc.weight"], "fc.bias": np.float32([1e4, 0, 0, 0])}
+    updates = [flipped, huge, *(world.train(last.model, *d) for d in list(fleet.values())[2:])]
+    verdicts = defence.decide(Round(4, last.model, list(fleet), updates)).verdicts
+    assert verdicts["c00"].status != Status.ACCEPTED
+
+
 def test_the_only_holders_of_a_class_are_not_silenced_by_clients_with_nothing_to_learn(world):
     world = world()
     defence, easy = DefaultDefence(world.setup()), np.zeros(200, int)
