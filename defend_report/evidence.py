@@ -8,6 +8,7 @@ _MEANINGS = {
     "erased": "the share that the update erased of what tells those two classes apart",
     "shift": "how far it moved the boundary between them into the source class",
     "neurons": "how much the relabelling shows in the two classes' output neurons",
+    "blurred": "like erased, but allowing for how widely each class's images scatter",
     "score": "how much the update looks like a relabelling, from all signals; about 0 is ordinary",
     "mean score": "the vehicle's mean score over its recent rounds",
     "suspicion": "the gravest of these figures, which decides whether an update is left out",

@@ -53,7 +53,8 @@ def judge(
     classes = {name: compare(labels == at, CLASS_LIMIT) for at, name in enumerate(new.classes)}
     compared = [("accuracy", overall), *((f"recall of {n}", r) for n, r in classes.items())]
     faults = [f"{what} fell from {r.old:.1%} to {r.new:.1%}" for what, r in compared if r.worse]
-    faults += [f"it lacks the class {name}" for name in old.classes if plain(name) not in numbers]
+    lost = [name for name in old.classes if plain(name) not in numbers]
+    faults += [f"it lacks the class {name}" for name in lost]
     where = f"{baseline} on {len(labels)} {split} images"
     reason = (
         f"It is worse than {where}: {'; '.join(faults)}."
@@ -67,4 +68,5 @@ def judge(
         baseline=baseline,
         overall=overall,
         classes=classes,
+        lost=lost,
     )

@@ -106,6 +106,8 @@ class Gate(_Record):
     """What the model was compared with, in words. None for a first model."""
     overall: Recall | None = None
     classes: dict[str, Recall] = {}
+    lost: list[str] = []
+    """The classes that only the earlier model has."""
 
 
 class Event(_Record):

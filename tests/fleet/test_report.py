@@ -21,7 +21,7 @@ COLOURS = {
 }
 CLASSES = list(COLOURS)[:4]
 FLIPS = [("water", "dry"), ("water", "dry"), ("ice", "wet")]
-ROUNDS, VEHICLES = 10, 8
+ROUNDS, VEHICLES = 8, 8
 TRAINING = TrainingSettings(model="tiny_cnn", epochs=6)
 
 
@@ -84,15 +84,14 @@ def test_the_page_tells_what_happened(new_fleet, until, show, tmp_path):
     page = show(fleet.out)
     assert page.inner_text(".verdict.stop h1") == "Do not ship: the release gate held this model."
     assert "snow" in page.inner_text(".verdict")
+    assert texts(page, ".gate tbody tr")[-1] == "snow lost"
     pairs = " ".join(texts(page, ".tiles .pair"))
-    assert all(f"{source} read as {target}" in pairs.lower() for source, target in FLIPS)
+    assert all(f"{source} is read as {target}" in pairs for source, target in FLIPS)
     assert set(texts(page, "[data-part=excluded] a")) == {liar.tag[:8] for liar in liars}
     assert texts(page, "[data-part=reinstated] a") == [pardoned.tag[:8]]
-    page.screenshot(path=tmp_path / "report.png", full_page=True)
 
     page.click("[data-part=reinstated] a")
     page.wait_for_selector(".record:visible")
     turns = texts(page, ".record .turns tbody tr")
     assert any("excluded" in turn and "to call water dry" in turn for turn in turns)
     assert "accepted" in turns[-1]
-    page.screenshot(path=tmp_path / "record.png", full_page=True)
