@@ -69,7 +69,7 @@ def weigh(
 ) -> list[Evidence]:
     """Each update's evidence on the pair that tells most against it. Arrays are updates x pairs."""
     strikes = np.minimum(scores, mean_scores) > thresholds.strike
-    ranks = np.lexsort((suspicion, suspicion > thresholds.drop, strikes))
+    ranks = np.lexsort((signals.erased, suspicion, suspicion > thresholds.drop, strikes))
     figures = np.broadcast_arrays(*signals, scores, mean_scores, suspicion, *thresholds)
     return [
         Evidence(*pairs[at].tolist(), *(float(each[row, at]) for each in figures))

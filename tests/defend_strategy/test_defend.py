@@ -123,17 +123,44 @@ def test_the_bound_does_not_hide_flippers_where_honest_clients_have_nothing_left
     assert defence.ratings.blacklist == attackers(3)
 
 
-def test_one_huge_update_does_not_hide_the_flippers_beside_it(world):
+@pytest.fixture
+def beside_honest(world):
+    """A trained model, a flip of it, and a function that judges some updates among honest ones."""
     world = world()
-    fleet, defence = world.fleet(12), DefaultDefence(world.setup())
-    *_, last = world.play(defence, fleet, range(1, 4))
-    inputs, labels = fleet["c00"]
-    flipped = world.train(last.model, inputs, np.where(labels == 1, 0, labels))
+    fleet = world.fleet(12)
+    *_, last = world.play(FedAvg(world.setup()), fleet, range(1, 4))
+    honest = [world.train(last.model, *data) for data in fleet.values()]
+    flipped = world.train(last.model, world.inputs, np.where(world.labels == 1, 0, world.labels))
+
+    def judge(*updates):
+        round_ = Round(4, last.model, list(fleet), [*updates, *honest[len(updates) :]])
+        return DefaultDefence(world.setup()).decide(round_)
+
+    return last.model, flipped, judge
+
+
+def test_a_flip_shows_in_the_two_output_neurons(beside_honest):
+    _, flipped, judge = beside_honest
+    decision = judge(*[flipped] * 4)
+    evidence = decision.verdicts["c00"].evidence
+    assert 0.1 < evidence["neurons"] != evidence["erased"]
+    assert set(np.argsort(decision.analysis["magnitudes"])[-2:]) == {0, 1}
+
+
+def test_an_update_that_overshoots_counts_as_far_as_the_limit(beside_honest):
+    model, flipped, judge = beside_honest
+    amplified = {name: model[name] + 100 * (flipped[name] - model[name]) for name in model}
+    evidence = judge(amplified).verdicts["c00"].evidence
+    assert (evidence["source"], evidence["target"]) == (1, 0)
+    assert evidence["shift"] == pytest.approx(DefaultDefence.config.max_shift)
+
+
+def test_one_huge_update_does_not_hide_the_flipper_beside_it(beside_honest):
+    model, flipped, judge = beside_honest
     # It widens every gap, and favours the target.
-    huge = {"fc.weight": 1e3 * last.model["fc.weight"], "fc.bias": np.float32([1e4, 0, 0, 0])}
-    updates = [flipped, huge, *(world.train(last.model, *d) for d in list(fleet.values())[2:])]
-    verdicts = defence.decide(Round(4, last.model, list(fleet), updates)).verdicts
-    assert verdicts["c00"].status != Status.ACCEPTED
+    huge = {"fc.weight": 1e3 * model["fc.weight"], "fc.bias": np.float32([1e5, 0, 0, 0])}
+    alone, beside = (judge(flipped, *more).verdicts["c00"].evidence for more in ([], [huge]))
+    assert beside["score"] > 0.5 * alone["score"] > 0.1
 
 
 def test_the_only_holders_of_a_class_are_not_silenced_by_clients_with_nothing_to_learn(world):
