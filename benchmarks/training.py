@@ -1,8 +1,6 @@
 """Local training and features, against a bare channels-last loop. It needs no Flower."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import torch
@@ -31,7 +29,7 @@ def _tinted(count: int, side: int) -> Samples:
 def compare_training(
     settings: TrainingSettings, clients: int, count: int, target: float, repeats: int = 3
 ) -> Result:
-    """`clients` each train on `count` images, from the same weights."""
+    """`clients` train one after the other, each on `count` images, from the same weights."""
     device, samples = settings.device, _tinted(count, settings.side)
     learner = make_learner(settings, CLASSES, threads=cores())
     start = learner.initial(0, samples)
@@ -48,17 +46,13 @@ def compare_training(
         net.fit(images, torch.from_numpy(samples.labels[:size]).to(device), seed=0)
         return net.weights()
 
-    def turn(train: Callable[[int], Weights], each: Callable, size: int) -> tuple[float, object]:
-        return timed(lambda: [*each(lambda _: len(train(size)), range(clients))], device == "cuda")
+    def turn(train: Callable[[int], Weights]) -> tuple[float, object]:
+        return timed(lambda: [len(train(count)) for _ in range(clients)], device == "cuda")
 
-    # This warm-up is also the check. It is short, since rounding differences grow with each step.
+    # The warm-up is also the check. It is short, since rounding differences grow with each step.
     few = min(count, 32)
     cosine = alignment(start, ours(few), bare(few))
-    with ThreadPoolExecutor(learner.workers) as pool:  # as in a simulation
-        sides = [partial(turn, ours, pool.map if clients > 1 else map), partial(turn, bare, map)]
-        for side in sides if device == "cuda" else ():  # a run meets each size of batch only once
-            side(settings.batch_size + count % settings.batch_size)
-        (seconds, _), (theirs, _) = in_turn(repeats, *(partial(side, count) for side in sides))
+    (seconds, _), (theirs, _) = in_turn(repeats, lambda: turn(ours), lambda: turn(bare))
     where = torch.cuda.get_device_name() if device == "cuda" else "CPU"
     detail = f"{seconds:.2f} s in {learner.hardware.precision} against {theirs:.2f} s on {where}"
     detail += f"; cosine of the changes {cosine:.3f}"
@@ -110,4 +104,4 @@ def gpu(bench: Bench) -> Iterator[Result]:
     for recipe in "paper", "finetune":
         for model in MODELS:
             settings = settings_of(model, side, device="cuda", recipe=recipe)
-            yield compare_training(settings, clients, count, target=2, repeats=1)
+            yield compare_training(settings, clients, count, target=2)

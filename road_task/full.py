@@ -22,7 +22,6 @@ from road_task.weights import FEATURE_MEAN, HEAD, Weights
 _GLOBAL_RANDOMNESS = threading.RLock()
 _PIXELS_IN_A_PASS = 16 * 224 * 224
 _PIXELS_FOR_STATISTICS = 128 * 224 * 224
-_GPU_BYTES_FOR_A_CLIENT = 12 * 2**30
 
 
 @contextmanager
@@ -30,12 +29,6 @@ def _seeded(seed: int) -> Iterator[None]:
     with _GLOBAL_RANDOMNESS:
         torch.manual_seed(seed)
         yield
-
-
-def _clients_on_a_gpu() -> int:
-    """One client's small batches leave most of a large GPU idle."""
-    memory = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
-    return max(1, min(memory // _GPU_BYTES_FOR_A_CLIENT, cores()))
 
 
 class FullLearner:
@@ -48,7 +41,7 @@ class FullLearner:
         self.on_cuda = cuda = self.hardware.device == "cuda"
         # Sums split over threads round differently, so simulations give each client one thread.
         torch.set_num_threads(threads)
-        self.workers = _clients_on_a_gpu() if cuda else max(1, cores() // threads)
+        self.workers = 1 if cuda else max(1, cores() // threads)
         self._passes = ThreadPoolExecutor(self.workers)
         self.pass_size = min(
             256, max(1, _PIXELS_IN_A_PASS * (8 if cuda else 1) // settings.side**2)

@@ -1,14 +1,12 @@
 """One client's training of every layer, by either recipe. docs/training.md gives the reasons."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from torch import nn
 
-from road_task.cuda_graphs import GraphedStep
 from road_task.data.samples import Samples
 from road_task.hardware import Hardware
 from road_task.minibatches import batches
@@ -54,17 +52,9 @@ class LocalTraining:
         needs_batch = net.batch_norms and not self._finetune
         in_parts = hardware == ("cpu", "float32") and not needs_batch
         self._part_size = max(1, PIXELS_IN_A_PART // settings.side**2) if in_parts else None
-        # The gradient scaler waits for the device in each step, so it cannot be recorded.
-        self._graphed = (
-            GraphedStep(self._step) if hardware.device == "cuda" and not scaled else None
-        )
 
     def run(self, samples: Samples, seed: int) -> None:
         """Equation 1: some epochs of SGD on `samples`."""
-        with self._graphed.own_stream() if self._graphed else nullcontext():
-            self._run(samples, seed, self._graphed or self._step)
-
-    def _run(self, samples: Samples, seed: int, step: Callable[..., None]) -> None:
         device, steps = self._hardware.device, list(batches(len(samples), self._settings, seed))
         if not steps:
             return
@@ -86,7 +76,7 @@ class LocalTraining:
                 images = torch.where(mirrored[at], images.flip(2), images)
             if not at or (sizes[at] > 1) != (sizes[at - 1] > 1):
                 self._set_mode(sizes[at])
-            step(images, labels[at])
+            self._step(images, labels[at])
 
     def _set_mode(self, batch_size: int) -> None:
         # BatchNorm cannot take statistics from one image, and then uses its stored ones.
