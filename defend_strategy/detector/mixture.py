@@ -72,14 +72,15 @@ def thresholds(state: DetectorState, classes: int, config: DetectorConfig) -> Th
 
 
 def _control(roots: np.ndarray, pairs: np.ndarray, attacked: np.ndarray, classes: int) -> float:
-    """How high merely differing takes a client in this fleet: the second highest root elsewhere.
+    """How high merely differing takes a client in this fleet: a root that two quiet pairs reach.
 
-    A client counts on its highest pair, unless that is under attack in either direction.
+    One pair is not enough, as one kind of camera may confuse just that pair. A client counts on
+    its highest pair, and a pair is quiet if neither it nor its reverse is under attack.
     """
     sources, targets = np.divmod(pairs[attacked], classes)
-    quiet = ~attacked & ~np.isin(pairs, targets * classes + sources)
-    highest = np.sort(roots.max(axis=1)[quiet[roots.argmax(axis=1)]])
-    return float(highest[-2]) if len(highest) > 1 else 0.0
+    quiet, heights = ~attacked & ~np.isin(pairs, targets * classes + sources), np.zeros(len(pairs))
+    np.maximum.at(heights, roots.argmax(axis=1), roots.max(axis=1))
+    return float(np.sort(heights[quiet])[-2]) if quiet.sum() > 1 else 0.0
 
 
 def _moments(

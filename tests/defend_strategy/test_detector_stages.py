@@ -88,11 +88,16 @@ def test_a_lone_odd_client_needs_a_higher_score_in_a_large_fleet_than_two_do():
     assert thresholds([*honest[:7], 0.3])[1] < 0.3
 
 
-@pytest.mark.parametrize(("elsewhere", "struck"), [((2, 0), False), ((1, 0), True)])
+@pytest.mark.parametrize(
+    ("elsewhere", "struck"),
+    [([(2, 0), (2, 1)], False), ([(2, 0), (2, 0)], True), ([(2, 0), (1, 0)], True)],
+    ids=["two pairs", "one pair", "one pair and the reverse"],
+)
 def test_clients_that_score_on_other_pairs_show_what_honest_differences_reach(elsewhere, struck):
-    """Unless it is the reverse pair, on which honest clients pull back a poisoned model."""
-    pairs, table = np.array([1, 3 * elsewhere[0] + elsewhere[1]]), np.zeros((100, 2), np.float32)
-    table[:30, 0], table[30, 0], table[31:33, 1] = 0.5, 0.22, 0.2
+    pairs, table = np.array([1, 2, 3, 5, 6, 7]), np.zeros((100, 6), np.float32)
+    table[:30, 0], table[30, 0] = 0.5, 0.22
+    for client, (source, target) in enumerate(elsewhere, 31):
+        table[client, pairs == 3 * source + target] = 0.2
     state = DetectorState((), pairs, table, np.ones_like(table), np.zeros(2))
     drop, strike = (each[0] for each in mixture.thresholds(state, 3, CONFIG))
     assert drop < 0.22
