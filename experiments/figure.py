@@ -16,7 +16,7 @@ SERIES = [
 def main(file: str, out: str) -> None:
     runs = where(read(Path(file), Path(out)), attack="flip", malicious=0.3)
     runs = [run for run in runs if not run.case.startswith(HELD_OUT)]
-    fleets = groups(runs, lambda run: run.case.rpartition("-")[2])
+    fleets = groups(runs, lambda run: run.fleet)
     figure = Figure((7, 3.4), layout="constrained")
     axes = figure.subplots()
     for label, defense, calibrated, style in SERIES:

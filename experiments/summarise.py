@@ -28,6 +28,10 @@ class Run(NamedTuple):
     caught: list[bool]
     """For each attacker that flips many labels, whether it was excluded."""
 
+    @property
+    def fleet(self) -> str:
+        return self.case.rpartition("-")[2]
+
 
 def read(file: Path, out: Path) -> list[Run]:
     cells = (cell for grid in read_plan(file) for cell in grid.cells)
@@ -93,6 +97,11 @@ def fleet_row(name: str, runs: list[Run]) -> list[Any]:
     ]
 
 
+def share_row(share: float, runs: list[Run]) -> list[Any]:
+    ours, limit = (where(runs, defense=name) for name in ("defend", "oracle"))
+    return [f"{share:.0%}", cell(ours), cell(limit), excluded(ours), honest(ours)]
+
+
 def misses(runs: list[Run]) -> Iterator[list[Any]]:
     for (case, share), same in groups(runs, lambda run: (run.case, run.malicious)).items():
         ours = where(same, defense="defend")
@@ -120,8 +129,14 @@ def main(file: str, out: str) -> None:
     header = ["No attacker", "`defend`", "The limit", "Plain oracle's ASR", "Excluded", "Honest"]
     for held_out in False, True:
         runs = [run for run in flips if run.case.startswith(HELD_OUT) == held_out]
-        fleets = groups(runs, lambda run: run.case.rpartition("-")[2])
+        fleets = groups(runs, lambda run: run.case if run.full else run.fleet)
         table(["Fleet", *header], (fleet_row(*each) for each in fleets.items()))
+    varied = {run.case for run in flips if run.malicious not in (0, 0.3)}
+    shares = groups([r for r in flips if r.case in varied and r.malicious], lambda r: r.malicious)
+    table(
+        ["Malicious", "`defend`", "The limit", "Excluded", "Honest"],
+        (share_row(*each) for each in sorted(shares.items())),
+    )
     table(["Case", "Malicious", "Miss"], misses(flips))
 
     for case, runs in groups(where(flips, malicious=0.3), lambda run: run.case).items():
@@ -148,6 +163,8 @@ def main(file: str, out: str) -> None:
     table(["Attack", *names, "Excluded", "Honest"], (attack_row(*a) for a in attacks.items()))
     for attacked, runs in groups(where(every, defense="defend"), lambda r: r.malicious > 0).items():
         wrong = [(r.case, r.malicious, r.attack, r.seed, honest([r])) for r in runs if honest([r])]
+        total = sum(len(run.summary["excluded"]) for run in runs)
+        print(f"{honest(runs)} of {total} excluded clients were honest")
         print(f"{len(wrong)} of {len(runs)} runs ({attacked=}) excluded honest clients: {wrong}")
 
 

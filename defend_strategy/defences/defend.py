@@ -144,7 +144,8 @@ class DefaultDefence(Defence):
         # its own BatchNorm statistics make that class look like both. No figure parts the two.
         if classes == 2 and state.reference_length[bound.STATISTICS] > 0:
             limits = limits._replace(strike=np.full_like(drop, np.inf))
-        final = mixture.Thresholds(drop, np.maximum(limits.strike, drop))
+        strike = np.where(signals.decisive(measured, classes), limits.strike, np.inf)
+        final = mixture.Thresholds(drop, np.maximum(strike, drop))
         evidence = verdicts.weigh(pairs, measured, scores, means, suspicion, final)
         return evidence, mixture.attacked(pairs, state.mean_scores, limits)
 

@@ -147,6 +147,15 @@ def score(signals: Signals, config: DetectorConfig) -> np.ndarray:
     return np.minimum(np.cbrt(erased * shift * neurons), 1)
 
 
+def decisive(signals: Signals, classes: int) -> np.ndarray:
+    """Where an update goes far enough to be a flip, and not merely a few wrong labels.
+
+    The fewer the classes, the more of a flipper's training the flip is. Of two classes it has one
+    label left, so it must erase half the gap or take the boundary past the source's middle.
+    """
+    return np.maximum(signals.erased, signals.shift) > 1 / classes
+
+
 def _margins(means: np.ndarray) -> np.ndarray:
     return means.diagonal()[:, None] - means
 

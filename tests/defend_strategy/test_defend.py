@@ -155,6 +155,19 @@ def test_an_update_that_overshoots_counts_as_far_as_the_limit(beside_honest):
     assert evidence["shift"] == pytest.approx(DefaultDefence.config.max_shift)
 
 
+def test_of_two_classes_a_few_wrong_labels_beside_flippers_earn_no_strike(world, monkeypatch):
+    world = world(classes=2)
+    model = world.train(world.model, world.inputs, world.labels)
+    # Erased, shift, neurons and blurred, of flippers, a noisy vehicle and the others.
+    rows = [(0.4, 1.5, 0.1, 0.3)] * 6 + [(0.4, 0.45, 0.1, 0.3)] + [(0, 0, 0, 0)] * 13
+    measured = signals.Signals(*np.einsum("us,p->sup", rows, [0, 1]))
+    monkeypatch.setattr(signals, "discounted", lambda *_: measured)
+    defence, clients = DefaultDefence(world.setup()), [f"c{at:02d}" for at in range(20)]
+    *_, last = (defence.decide(Round(n, model, clients, [model] * 20)) for n in range(1, 7))
+    assert defence.ratings.blacklist == attackers(6)
+    assert (last.verdicts["c06"].status, last.verdicts["c06"].rating) == (Status.DROPPED, 0.8)
+
+
 def test_one_huge_update_does_not_hide_the_flipper_beside_it(beside_honest):
     model, flipped, judge = beside_honest
     # It widens every gap, and favours the target.
