@@ -53,8 +53,7 @@ def write_signed_run(folder: Path, settings: FleetSettings) -> None:
         return make_client_app(lambda _: scenario.participant(index), signed)(message, context)
 
     data, learner = scenario.data, scenario.learner
-    validation = learner.prepare(data.validation)
-    run = folder / "run", False, settings, data.classes, None, learner, validation
+    run = folder / "run", False, settings, data.classes, None, learner, data.validation
     job = Job(*run, VehicleChannel(settings, data.classes), settings.defense)
     deploy(job, pki.trust, campaign, settings.per_round, None)
     tags = [subject_of(wallet.pseudonym(time()).certificate).name for wallet in wallets]

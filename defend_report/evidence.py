@@ -14,6 +14,8 @@ _MEANINGS = {
     "suspicion": "the gravest of these figures, which decides whether an update is left out",
     "drop threshold": "the suspicion above which an update was left out in that round",
     "strike threshold": "what both scores had to exceed for a strike",
+    "gain elsewhere": "how much more it helps on darker, brighter or blurred images; a clear gain "
+    "points to another kind of camera, and rules out a strike",
     # Stored runs may have these.
     "standing": "the vehicle's mean score over its last few rounds",
     "fence": "the score beyond which a vehicle was struck in that round",

@@ -60,6 +60,8 @@ class Setup:
     """How many threads may call `logits` at once."""
     statistics: frozenset[str] = frozenset()
     """Arrays that are measured and not trained, besides those that `is_statistic` knows by name."""
+    views: Sequence[Callable[[Weights], np.ndarray]] = ()
+    """Each is like `logits`, with the samples as another sensor would record them."""
 
 
 @dataclass(frozen=True)

@@ -49,8 +49,8 @@ def deployed_job(settings: ServerSettings) -> Job:
     hazard = tuple(map(order.index, classes)) if order else None
     for_gate, split = gate_images(settings, images)
     learner = make_learner(run, len(classes), _own_backbone(out))
-    validation, channel = learner.prepare(images.samples), VehicleChannel(run, classes)
-    job = Job(out, True, run, classes, hazard, learner, validation, channel, run.defense)
+    channel = VehicleChannel(run, classes)
+    job = Job(out, True, run, classes, hazard, learner, images.samples, channel, run.defense)
 
     trust = Holder.open(settings.credentials, Role.SERVER).trust
     releases = Releases(settings.release_folder)

@@ -4,8 +4,11 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from defend_common.errors import InputError
 from defend_strategy.calibration import Calibration
@@ -16,6 +19,7 @@ from defend_strategy.validation import confusion
 from defend_strategy.weights import Weights
 from road_task.data.names import class_number
 from road_task.data.samples import Samples
+from road_task.data.views import views
 from road_task.learner import OUTPUT_LAYER, Learner, logits
 from server.checkpoint import Checkpoint
 from server.records import Figures
@@ -63,8 +67,7 @@ class Job:
     classes: tuple[str, ...]
     hazard: tuple[int, ...] | None
     learner: Learner
-    validation: Samples
-    """Prepared by the learner."""
+    validation_images: Samples
     channel: Channel
     defence: str | Callable[[Setup], Defence]
     parts: list[Part] = field(default_factory=list)
@@ -78,6 +81,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self.costs = costs_of(self.settings.cost, self.classes)
+        self.validation = self.learner.prepare(self.validation_images)
 
     @property
     def timeout(self) -> float:
@@ -96,6 +100,7 @@ class Job:
             hazard=self.hazard,
             features=lambda model: learner.features(model, validation),
             train=lambda model, seed: learner.train(model, validation, seed),
+            views=map(self._logits_on, views(self.validation_images)),
             per_round=settings.per_round,
             min_available_nodes=self.first_online,
             min_train_nodes=min(2, settings.per_round, self.first_online),
@@ -104,6 +109,10 @@ class Job:
             workers=min(learner.workers, MOST_PROBES),
             channel=self.channel,
         )
+
+    def _logits_on(self, images: Samples) -> Callable[[Weights], np.ndarray]:
+        prepared = cache(lambda: self.learner.prepare(images))  # most runs never have a suspect
+        return lambda model: logits(self.learner, model, prepared())
 
     def calibration(self, setup: Setup) -> Calibration | None:
         """What finishes the model, unless it is shipped as trained."""

@@ -86,7 +86,7 @@ def scenario_job(scenario: Scenario, out: Path, resume: bool, truth: dict[str, A
         data.classes,
         data.hazard,
         learner,
-        learner.prepare(data.validation),
+        data.validation,
         SimulatedChannel(settings, data.classes, names),
         partial(Oracle, malicious=truth["malicious"]) if found is Oracle else found,
         first_online=settings.clients,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from defend_strategy.detector import bound, mixture, signals, validation, verdicts
+from defend_strategy.detector.alibi import gain_elsewhere
 from defend_strategy.detector.config import DetectorConfig
 from defend_strategy.detector.lean import find_lean
 from defend_strategy.detector.signals import Signals
@@ -59,8 +60,13 @@ class DefaultDefence(Defence):
             state, measured = self._measure(state, round_.model, logits, tried, layer)
             means = [each.bounded.profile.means for each in tried.values()]
             trial = validation.Trial(setup.labels, logits, means)
-            evidence, analysis["attacked"] = self._weigh(state, measured, trial)
-            outcome |= {c: self._rate(c, each) for c, each in zip(tried, evidence, strict=True)}
+            weighed, limits = self._weigh(state, measured, trial)
+            evidence = dict(zip(tried, weighed, strict=True))
+            retried = self._retry(round_.model, logits, tried, evidence)
+            # The scores of a client that the server cannot judge say nothing of an attack.
+            state = state.without([c for c, e in retried.items() if e.status != Status.STRUCK])
+            analysis["attacked"] = mixture.attacked(state, len(setup.classes), limits)
+            outcome |= {c: self._rate(c, each) for c, each in (evidence | retried).items()}
         self.memory = state.dump()
 
         kept = {c: tried[c].bounded.update for c in tried if outcome[c].status == Status.ACCEPTED}
@@ -131,8 +137,8 @@ class DefaultDefence(Defence):
 
     def _weigh(
         self, state: DetectorState, measured: Signals, trial: validation.Trial
-    ) -> tuple[list[verdicts.Evidence], list[dict[str, Any]]]:
-        """Each update's evidence, and the pairs that are under attack."""
+    ) -> tuple[list[verdicts.Evidence], mixture.Thresholds]:
+        """Each update's evidence, and the pairs' thresholds."""
         config, classes = self.config, len(self.setup.classes)
         pairs = np.column_stack(np.divmod(state.pairs, classes))
         scores, means = signals.score(measured, config), state.mean_scores[-len(trial.tried) :]
@@ -146,8 +152,23 @@ class DefaultDefence(Defence):
             limits = limits._replace(strike=np.full_like(drop, np.inf))
         strike = np.where(signals.decisive(measured, classes), limits.strike, np.inf)
         final = mixture.Thresholds(drop, np.maximum(strike, drop))
-        evidence = verdicts.weigh(pairs, measured, scores, means, suspicion, final)
-        return evidence, mixture.attacked(pairs, state.mean_scores, limits)
+        return verdicts.weigh(pairs, measured, scores, means, suspicion, final), limits
+
+    def _retry(
+        self,
+        model: Weights,
+        logits: np.ndarray,
+        tried: dict[str, _Tried],
+        evidence: dict[str, verdicts.Evidence],
+    ) -> dict[str, verdicts.Evidence]:
+        """The evidence of each update that faces a strike, after a trial on the other views."""
+        setup, config = self.setup, self.config
+        gain = gain_elsewhere(setup, model, signals.profile(setup.labels, logits).means, config)
+        wholes = {c: tried[c].whole for c, e in evidence.items() if e.status == Status.STRUCK}
+        return {
+            client: evidence[client].retried(gain(update, profile.means), config)
+            for client, (update, profile) in wholes.items()
+        }
 
     def _rate(self, client: str, evidence: verdicts.Evidence) -> Verdict:
         reason, figures = evidence.reason(self.setup.classes), evidence.figures()

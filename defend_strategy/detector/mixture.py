@@ -99,12 +99,13 @@ def leading(state: DetectorState, config: DetectorConfig) -> np.ndarray:
     return many & (np.arange(len(counts)) == counts.argmax())
 
 
-def attacked(pairs: np.ndarray, scores: np.ndarray, limits: Thresholds) -> list[dict[str, Any]]:
+def attacked(state: DetectorState, classes: int, limits: Thresholds) -> list[dict[str, Any]]:
     """The pairs under attack, with their thresholds, the one with the most clients first.
 
     A flip echoes on the pairs that share a class with it, so each client counts for one pair.
     """
-    beyond = scores * (scores > limits.strike)
+    pairs = np.column_stack(np.divmod(state.pairs, classes))
+    beyond = state.mean_scores * (state.mean_scores > limits.strike)
     counts = np.bincount(beyond.argmax(axis=1)[beyond.any(axis=1)], minlength=len(pairs))
     return [
         {

@@ -82,23 +82,23 @@ def baseline(
     noise of honest training, and where that is large, to narrow the gap proves little.
     """
     sent = profile(labels, logits)
-    gaps, errors = _gaps(sent.means), sent.variances / (np.bincount(labels)[:, None] - 1)
-    parted = gaps > config.min_separation * np.sqrt(errors + errors.T)
-    units = np.where(parted, np.maximum(gaps, config.min_gap), np.inf)
-    widened, count = np.zeros_like(gaps), np.zeros_like(gaps)
+    sent_gaps, errors = gaps(sent.means), sent.variances / (np.bincount(labels)[:, None] - 1)
+    parted = sent_gaps > config.min_separation * np.sqrt(errors + errors.T)
+    units = np.where(parted, np.maximum(sent_gaps, config.min_gap), np.inf)
+    widened, count = np.zeros_like(sent_gaps), np.zeros_like(sent_gaps)
     for change in (each.means - sent.means for each in tried):
         count += (towards := _midpoints(change) < 0)
-        widened += towards * np.maximum(_gaps(change), 0) ** 2
+        widened += towards * np.maximum(gaps(change), 0) ** 2
     noise = np.sqrt(2 * widened / np.maximum(count, 1))
     return Baseline(*sent, np.maximum(units, config.noise_gaps * noise))
 
 
 def measure(sent: Baseline, update: Profile, neurons: np.ndarray | None) -> Signals:
     """The signals of an update with this profile and these output `neurons`."""
-    means, gaps = update.means, _gaps(sent.means)
-    erased = (gaps - _gaps(means)) / sent.units
+    means, sent_gaps = update.means, gaps(sent.means)
+    erased = (sent_gaps - gaps(means)) / sent.units
     before, after = (each + each.T + 1e-6 for each in (sent.variances, update.variances))
-    blurred = (gaps - _gaps(means) * np.sqrt(before / after)) / sent.units
+    blurred = (sent_gaps - gaps(means) * np.sqrt(before / after)) / sent.units
     # Moving a boundary that leaned the other way back to the middle is no shift.
     moved = np.minimum(_midpoints(sent.means), 0) - _midpoints(means)
     # Nor is it one towards this target if a third class takes the source's samples.
@@ -110,11 +110,11 @@ def measure(sent: Baseline, update: Profile, neurons: np.ndarray | None) -> Sign
     # The biases, and the weights along the lean, belong to the shift.
     (direction, class_lengths), old = sent.lean, sent.neurons[:, :-1]
     change, old = neurons[:, :-1] - old, old - np.outer(old @ direction, direction)
-    widened = _gaps(np.outer(class_lengths, change @ direction))
+    widened = gaps(np.outer(class_lengths, change @ direction))
     erased = erased + np.maximum(widened, 0) / sent.units
-    taken, whole = -_gaps(change @ old.T), _gaps(old @ old.T)
+    taken, whole = -gaps(change @ old.T), gaps(old @ old.T)
     share = np.divide(taken, whole, out=np.zeros_like(taken), where=whole > 0)
-    return Signals(erased, shift, share * gaps / sent.units, blurred)
+    return Signals(erased, shift, share * sent_gaps / sent.units, blurred)
 
 
 def drift(values: np.ndarray) -> float:
@@ -156,12 +156,13 @@ def decisive(signals: Signals, classes: int) -> np.ndarray:
     return np.maximum(signals.erased, signals.shift) > 1 / classes
 
 
+def gaps(means: np.ndarray) -> np.ndarray:
+    """Each pair's gap, from the class means of the logits."""
+    return (margins := _margins(means)) + margins.T
+
+
 def _margins(means: np.ndarray) -> np.ndarray:
     return means.diagonal()[:, None] - means
-
-
-def _gaps(means: np.ndarray) -> np.ndarray:
-    return (margins := _margins(means)) + margins.T
 
 
 def _midpoints(means: np.ndarray) -> np.ndarray:

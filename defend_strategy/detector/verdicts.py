@@ -1,10 +1,11 @@
 """Stage 4: from a client's scores to its verdict, with the figures and one sentence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from defend_strategy.detector.config import DetectorConfig
 from defend_strategy.detector.mixture import Thresholds
 from defend_strategy.detector.signals import Signals
 from defend_strategy.interface import Status
@@ -27,12 +28,19 @@ class Evidence:
     """Infinite where validation is better with the suspects."""
     strike_threshold: float
     """Infinite there too, and where an honest client could not be told from a flipper."""
+    gain_elsewhere: float = np.nan
+    """Measured only where it could avert a strike."""
 
     @property
     def status(self) -> Status:
         if min(self.score, self.mean_score) > self.strike_threshold:
             return Status.STRUCK
         return Status.DROPPED if self.suspicion > self.drop_threshold else Status.ACCEPTED
+
+    def retried(self, gain: float, config: DetectorConfig) -> "Evidence":
+        """With the update's gain in another view. A clear one rules out a strike."""
+        limit = np.inf if gain > config.doubt_score else self.strike_threshold
+        return replace(self, gain_elsewhere=gain, strike_threshold=limit)
 
     def reason(self, classes: Sequence[str]) -> str:
         source, target = classes[self.source], classes[self.target]
@@ -41,6 +49,11 @@ class Evidence:
             return (
                 f"The update taught the model to call {source} {target}: it {erased}, far more "
                 "than honest differences in this fleet explain."
+            )
+        if self.status == Status.DROPPED and np.isfinite(self.gain_elsewhere):
+            return (
+                f"The update {erased}, but suits other light or focus than the server's images "
+                "have, so it was left out, with no penalty."
             )
         if self.status == Status.DROPPED and self.suspicion == self.mean_score > self.score:
             return (

@@ -12,6 +12,7 @@ from defend_strategy.loop.layout import Layout, find_layout
 from defend_strategy.weights import Weights, trained
 
 log = logging.getLogger("flwr")
+Logits = Callable[[Weights], ArrayLike]
 
 
 class Classifier:
@@ -20,7 +21,7 @@ class Classifier:
     def __init__(
         self,
         labels: ArrayLike,
-        logits: Callable[[Weights], ArrayLike],
+        logits: Logits,
         classes: Iterable[object] | None,
         statistics: Collection[str],
         features: Callable[[Weights], np.ndarray] | None,
@@ -31,12 +32,15 @@ class Classifier:
         self._features, self._train = features, train
         self.layout = Layout()
 
-    def setup(self, **knowledge: Any) -> Setup:
+    def setup(self, views: Iterable[Logits] = (), **knowledge: Any) -> Setup:
         """A `Setup` whose functions take and give models without their constants."""
         features, train = self._features, self._train
 
         def whole(model: Weights) -> Weights:
             return self.layout.with_constants(model)
+
+        def by_class(output: Logits) -> Callable[[Weights], np.ndarray]:
+            return lambda model: self._by_class(output(whole(model)))
 
         if features:
             knowledge["features"] = lambda model: features(whole(model))
@@ -46,8 +50,9 @@ class Classifier:
             )
         return Setup(
             self._labels,
-            lambda model: self._by_class(self._output(whole(model))),
+            by_class(self._output),
             self._classes,
+            views=tuple(map(by_class, views)),
             **knowledge,
         )
 

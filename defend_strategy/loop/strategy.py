@@ -51,7 +51,7 @@ class Defend(Strategy):
         The names of the classes, in the order of the logits.
     output_layer, statistics : optional
         The names of the output layer and of BatchNorm's statistics, if they are not found.
-    hazard, features, train : optional
+    hazard, features, train, views : optional
         Further knowledge that some defences use: see `Setup`.
     fraction_train, fraction_evaluate, min_train_nodes, min_evaluate_nodes, min_available_nodes
         As in Flower's `FedAvg`, with its defaults. Blacklisted nodes are never sampled.
@@ -90,6 +90,7 @@ class Defend(Strategy):
         hazard: Sequence[int] | None = None,
         features: Callable[[Weights], np.ndarray] | None = None,
         train: Callable[[Weights, int], Weights] | None = None,
+        views: Iterable[Callable[[Weights], ArrayLike]] = (),
         fraction_train: float = 1.0,
         fraction_evaluate: float = 1.0,
         min_train_nodes: int = 2,
@@ -136,7 +137,7 @@ class Defend(Strategy):
 
         classifier = Classifier(labels, logits, classes, statistics, features, train)
         setup = classifier.setup(
-            hazard=hazard, output_layer=output_layer, seed=seed, workers=workers
+            views, hazard=hazard, output_layer=output_layer, seed=seed, workers=workers
         )
         make_defence: Callable[[Setup], Defence] = (
             plugins.find(defence, defences, Defence) if isinstance(defence, str) else defence

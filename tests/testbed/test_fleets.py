@@ -7,6 +7,7 @@ from PIL import Image
 from defend_common.config import validate
 from defend_common.errors import InputError
 from road_task.partition import dirichlet_partition, find_looks
+from server.store import RunFolder
 from testbed.scenario import Scenario
 from testbed.settings import SimulationSettings
 from testbed.simulation import simulate
@@ -140,3 +141,20 @@ def test_a_fleet_that_cannot_be_made_is_explained(own_fleet, drives):
     ]:
         with pytest.raises(InputError, match=message):
             Scenario(settings(**OWN | values))
+
+
+@pytest.mark.parametrize(
+    "fleet",
+    [
+        {"data": "rscd-drives", "task": "friction", "alpha": 0.1},
+        {"data": "pavements", "classes": "asphalt,concrete,grass,gravel", "night": 0.15},
+    ],
+    ids=["water alone", "night cameras"],
+)
+def test_vehicles_that_only_look_like_flippers_get_no_strike(shared_data, tmp_path, fleet):
+    size = {"clients": 12, "per_round": 6, "rounds": 8, "samples_per_client": 100, "test_size": 40}
+    values = fleet | size | {"data": shared_data / fleet["data"], "train_size": 800}
+    simulate(settings(model="tiny_cnn", malicious=0, seed=11, **values), tmp_path)
+    verdicts = [v for record in RunFolder(tmp_path).rounds() for v in record["verdicts"].values()]
+    assert {verdict["status"] for verdict in verdicts} == {"accepted", "dropped"}
+    assert any("other light" in verdict["reason"] for verdict in verdicts)

@@ -1,0 +1,47 @@
+"""The validation images in other light and focus, on which the defence tries a suspect again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from road_task.data.samples import Samples
+from road_task.data.splitting import lottery
+
+Alteration = Callable[[Image.Image], Image.Image]
+_VERSION = 100  # Raise it with any change to the images, or caches will serve the old features.
+
+
+def _exposed(factor: float) -> Alteration:
+    return lambda image: ImageEnhance.Brightness(image).enhance(factor)
+
+
+_ALTERATIONS: tuple[Alteration, ...] = (
+    _exposed(0.25),
+    _exposed(0.5),
+    _exposed(1.6),
+    lambda image: image.filter(ImageFilter.GaussianBlur(1.5)),
+)
+
+
+def views(images: Samples) -> list[Samples]:
+    """`images` very dark, dark, bright and blurred. Each view has content hashes of its own."""
+    return [
+        replace(
+            images,
+            table=_View(images, alter),
+            rows=np.arange(len(images)),
+            digests=lottery(images.digests, _VERSION, number),
+        )
+        for number, alter in enumerate(_ALTERATIONS)
+    ]
+
+
+@dataclass(frozen=True)
+class _View:
+    images: Samples
+    alter: Alteration
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([self.alter(Image.fromarray(image)) for image in self.images.read(rows)])
