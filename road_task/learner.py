@@ -17,6 +17,7 @@ __all__ = [
     "cores",
     "logits",
     "make_learner",
+    "output",
     "weights_sha256",
 ]
 
@@ -67,5 +68,10 @@ def make_learner(
 
 def logits(learner: Learner, weights: Weights, samples: Samples) -> np.ndarray:
     """The logits (samples x classes) of prepared samples."""
+    return output(weights, learner.features(weights, samples))
+
+
+def output(weights: Weights, features: np.ndarray) -> np.ndarray:
+    """The logits that the output layer makes of `features`."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return learner.features(weights, samples) @ weights["head.weight"].T + weights["head.bias"]
+        return features @ weights["head.weight"].T + weights["head.bias"]

@@ -49,8 +49,10 @@ def train(grid: Grid, job: Job) -> None:
             part.started(store, strategy)
         numbers = range(last.round + 1, job.settings.rounds + 1)
         progress, started = Progress(numbers), time.monotonic()
-        for number, decision, _ in strategy.rounds(grid, last.model, numbers, job.timeout):
-            last = _checkpoint(job, number, decision.model, strategy, calibration)
+        for number in numbers:
+            _, decision, _ = next(strategy.rounds(grid, last.model, [number], job.timeout))
+            model = job.validation.centred(decision.model)
+            last = _checkpoint(job, number, model, strategy, calibration)
             record = _record(job, decision, last)
             record["seconds"] = round(time.monotonic() - started, 4)
             store.commit(record, last)
@@ -80,7 +82,7 @@ def _record(job: Job, decision: Decision, last: Checkpoint) -> dict[str, Any]:
         "pairs": [list(pair) for pair in decision.pairs],
         "rolled_back": decision.rolled_back,
         "analysis": dict(decision.analysis),
-        "validation": job.figures(last.finished, job.validation, decision.pairs),
+        "validation": job.figures(last.finished, job.validation.samples, decision.pairs),
     }
     for part in job.parts:
         record |= part.measure(decision, last.finished)

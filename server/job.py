@@ -4,11 +4,8 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from defend_common.errors import InputError
 from defend_strategy.calibration import Calibration
@@ -19,13 +16,13 @@ from defend_strategy.validation import confusion
 from defend_strategy.weights import Weights
 from road_task.data.names import class_number
 from road_task.data.samples import Samples
-from road_task.data.views import views
 from road_task.learner import OUTPUT_LAYER, Learner, logits
 from server.checkpoint import Checkpoint
 from server.records import Figures
 from server.settings import RunSettings, split_cost
 from server.store import RunStore, open_store
 from server.stored_weights import backbone_fingerprint
+from server.validation_set import ValidationSet
 from server.warm_start import warm_start
 
 MOST_PROBES = 8
@@ -81,7 +78,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self.costs = costs_of(self.settings.cost, self.classes)
-        self.validation = self.learner.prepare(self.validation_images)
+        self.validation = ValidationSet(self.learner, self.validation_images)
 
     @property
     def timeout(self) -> float:
@@ -92,15 +89,15 @@ class Job:
         """The Strategy, which sees the validation images and no others."""
         settings, learner, validation = self.settings, self.learner, self.validation
         return Defend(
-            validation.labels,
-            lambda model: logits(learner, model, validation),
+            validation.samples.labels,
+            validation.logits,
             defence=self.defence,
             classes=self.classes,
             output_layer=OUTPUT_LAYER,
             hazard=self.hazard,
-            features=lambda model: learner.features(model, validation),
-            train=lambda model, seed: learner.train(model, validation, seed),
-            views=map(self._logits_on, views(self.validation_images)),
+            features=validation.features,
+            train=lambda model, seed: learner.train(model, validation.samples, seed),
+            views=validation.views(),
             per_round=settings.per_round,
             min_available_nodes=self.first_online,
             min_train_nodes=min(2, settings.per_round, self.first_online),
@@ -109,10 +106,6 @@ class Job:
             workers=min(learner.workers, MOST_PROBES),
             channel=self.channel,
         )
-
-    def _logits_on(self, images: Samples) -> Callable[[Weights], np.ndarray]:
-        prepared = cache(lambda: self.learner.prepare(images))  # most runs never have a suspect
-        return lambda model: logits(self.learner, model, prepared())
 
     def calibration(self, setup: Setup) -> Calibration | None:
         """What finishes the model, unless it is shipped as trained."""
@@ -126,7 +119,7 @@ class Job:
             "settings": settings.model_dump(mode="json") | {"calibrate": settings.calibrates},
             "classes": list(self.classes),
             "hazard": self.hazard,
-            "data_sha256": samples_sha256([self.validation]),
+            "data_sha256": samples_sha256([self.validation.samples]),
             "synthetic": False,
             "hardware": self.learner.hardware._asdict(),
             **self.notes,
@@ -143,7 +136,7 @@ class Job:
 
     def first_checkpoint(self, store: RunStore, calibration: Calibration | None) -> Checkpoint:
         """The state before the first round."""
-        model = self.learner.initial(self.settings.seed, self.validation)
+        model = self.learner.initial(self.settings.seed, self.validation.samples)
         if self.settings.from_:
             model = warm_start(store, self.settings, model)
             # The earlier model is itself the result of many rounds, and one round must not undo it.

@@ -150,7 +150,7 @@ class DefaultDefence(Defence):
         # its own BatchNorm statistics make that class look like both. No figure parts the two.
         if classes == 2 and state.reference_length[bound.STATISTICS] > 0:
             limits = limits._replace(strike=np.full_like(drop, np.inf))
-        strike = np.where(signals.decisive(measured, classes), limits.strike, np.inf)
+        strike = np.where(signals.decisive(measured, classes, config), limits.strike, np.inf)
         final = mixture.Thresholds(drop, np.maximum(strike, drop))
         return verdicts.weigh(pairs, measured, scores, means, suspicion, final), limits
 
@@ -162,11 +162,10 @@ class DefaultDefence(Defence):
         evidence: dict[str, verdicts.Evidence],
     ) -> dict[str, verdicts.Evidence]:
         """The evidence of each update that faces a strike, after a trial on the other views."""
-        setup, config = self.setup, self.config
-        gain = gain_elsewhere(setup, model, signals.profile(setup.labels, logits).means, config)
+        gain = gain_elsewhere(self.setup, model, logits)
         wholes = {c: tried[c].whole for c, e in evidence.items() if e.status == Status.STRUCK}
         return {
-            client: evidence[client].retried(gain(update, profile.means), config)
+            client: evidence[client].retried(gain(update, profile), self.config)
             for client, (update, profile) in wholes.items()
         }
 

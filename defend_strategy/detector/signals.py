@@ -147,18 +147,25 @@ def score(signals: Signals, config: DetectorConfig) -> np.ndarray:
     return np.minimum(np.cbrt(erased * shift * neurons), 1)
 
 
-def decisive(signals: Signals, classes: int) -> np.ndarray:
+def decisive(signals: Signals, classes: int, config: DetectorConfig) -> np.ndarray:
     """Where an update goes far enough to be a flip, and not merely a few wrong labels.
 
     The fewer the classes, the more of a flipper's training the flip is. Of two classes it has one
-    label left, so it must erase half the gap or take the boundary past the source's middle.
+    label left, so it must erase half the gap or take the boundary past the source's middle. So can an
+    honest client that holds only the target, and only the neurons then tell the two apart.
     """
-    return np.maximum(signals.erased, signals.shift) > 1 / classes
+    far = np.maximum(signals.erased, signals.shift) > 1 / classes
+    return far & (signals.neurons > config.min_support * signals.erased) if classes == 2 else far
 
 
 def gaps(means: np.ndarray) -> np.ndarray:
     """Each pair's gap, from the class means of the logits."""
     return (margins := _margins(means)) + margins.T
+
+
+def separations(of: Profile) -> np.ndarray:
+    """Each pair's gap, in units of its classes' spread."""
+    return gaps(of.means) / np.sqrt(of.variances + of.variances.T + 1e-6)
 
 
 def _margins(means: np.ndarray) -> np.ndarray:

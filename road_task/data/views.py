@@ -7,10 +7,8 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from road_task.data.samples import Samples
-from road_task.data.splitting import lottery
 
 Alteration = Callable[[Image.Image], Image.Image]
-_VERSION = 100  # Raise it with any change to the images, or caches will serve the old features.
 
 
 def _exposed(factor: float) -> Alteration:
@@ -26,15 +24,10 @@ _ALTERATIONS: tuple[Alteration, ...] = (
 
 
 def views(images: Samples) -> list[Samples]:
-    """`images` very dark, dark, bright and blurred. Each view has content hashes of its own."""
+    """`images` very dark, dark, bright and blurred. They keep their hashes, so cache nothing of them."""
     return [
-        replace(
-            images,
-            table=_View(images, alter),
-            rows=np.arange(len(images)),
-            digests=lottery(images.digests, _VERSION, number),
-        )
-        for number, alter in enumerate(_ALTERATIONS)
+        replace(images, table=_View(images, alter), rows=np.arange(len(images)))
+        for alter in _ALTERATIONS
     ]
 
 

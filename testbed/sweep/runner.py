@@ -71,7 +71,6 @@ def _pool(jobs: int) -> Iterator[Executor]:
 
 
 def _cache_features(runs: Runs) -> None:
-    from road_task.data.views import views
     from server.warm_start import settings_for
     from testbed.scenario import Scenario
 
@@ -80,9 +79,8 @@ def _cache_features(runs: Runs) -> None:
         with suppress(InputError, OSError):  # the run itself reports it
             scenario = Scenario(settings_for(run.model_copy(update=_NO_ATTACK), out))
             _ = scenario.train
-            data = scenario.data
-            for images in data.validation, *views(data.validation), data.test:
-                scenario.learner.prepare(images)
+            scenario.learner.prepare(scenario.data.validation)
+            scenario.learner.prepare(scenario.data.test)
 
 
 def _run(settings: SimulationSettings, out: Path, jobs: int) -> None:

@@ -155,11 +155,16 @@ def test_an_update_that_overshoots_counts_as_far_as_the_limit(beside_honest):
     assert evidence["shift"] == pytest.approx(DefaultDefence.config.max_shift)
 
 
-def test_of_two_classes_a_few_wrong_labels_beside_flippers_earn_no_strike(world, monkeypatch):
+@pytest.mark.parametrize(
+    "honest", [(0.4, 0.45, 0.1, 0.3), (1.2, 2, 0.02, 1)], ids=["a few wrong labels", "one class"]
+)
+def test_of_two_classes_an_honest_client_beside_flippers_earns_no_strike(
+    world, monkeypatch, honest
+):
     world = world(classes=2)
     model = world.train(world.model, world.inputs, world.labels)
-    # Erased, shift, neurons and blurred, of flippers, a noisy vehicle and the others.
-    rows = [(0.4, 1.5, 0.1, 0.3)] * 6 + [(0.4, 0.45, 0.1, 0.3)] + [(0, 0, 0, 0)] * 13
+    # Erased, shift, neurons and blurred, of flippers, the honest client and the others.
+    rows = [(0.4, 1.5, 0.1, 0.3)] * 6 + [honest] + [(0, 0, 0, 0)] * 13
     measured = signals.Signals(*np.einsum("us,p->sup", rows, [0, 1]))
     monkeypatch.setattr(signals, "discounted", lambda *_: measured)
     defence, clients = DefaultDefence(world.setup()), [f"c{at:02d}" for at in range(20)]
