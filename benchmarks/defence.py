@@ -50,12 +50,14 @@ def overhead(bench: Bench) -> Iterator[Result]:
         times.append(seconds)
         return decision
 
-    for model, rounds in bench.size({"tiny_cnn": 12, "resnet18": 2}, {"tiny_cnn": 2}).items():
+    sizes = bench.size({"tiny_cnn": (6, 20), "resnet18": (2, 4)}, {"tiny_cnn": (2, 20)})
+    for model, (rounds, cohort) in sizes.items():
         settings = SimulationSettings(
             task="friction",
             model=model,
             image_size=32 if model == "tiny_cnn" else 64,
             rounds=rounds,
+            per_round=cohort,
             samples_per_client=bench.size(PAPER_CLIENT, 20),
             test_size=CLASSES,  # a deployed round has no test
         )

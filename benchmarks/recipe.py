@@ -18,7 +18,10 @@ from testbed.scenario import Scenario
 from testbed.settings import FleetSettings
 
 PEER_ROUNDS, SOONER, MOST_GAP = 30, 5, 0.02
-CENTRAL_EPOCHS, CENTRAL_RATES = 15, (3e-4, 1e-3)
+CENTRAL_EPOCHS, CENTRAL_RATES = 12, (3e-4, 1e-3)
+FLEET = {"clients": 12, "per_round": 3, "rounds": 30, "train_size": 480, "test_size": 240}
+"""What two cores finish in a quarter of an hour."""
+PAVEMENTS = "asphalt,cobblestone,compacted,concrete,gravel,ground"
 
 
 def central(scenario: Scenario, rate: float, epochs: int) -> float:
@@ -56,7 +59,7 @@ def central(scenario: Scenario, rate: float, epochs: int) -> float:
 
 def _compare(bench: Bench, name: str, **values: Any) -> Iterator[Result]:
     values |= {"model": "resnet18", "image_size": 64, "malicious": 0}
-    values |= SMALL if bench.quick else {}
+    values |= SMALL if bench.quick else FLEET
     rounds = bench.size(PEER_ROUNDS, 2)
     paper = Scenario(FleetSettings(**values | {"recipe": "paper", "rounds": rounds}))
     started = time.time()
@@ -77,7 +80,13 @@ def _compare(bench: Bench, name: str, **values: Any) -> Iterator[Result]:
 
 
 def pavements(bench: Bench) -> Iterator[Result]:
-    yield from _compare(bench, "pavements", data=bench.images("pavements"))
+    yield from _compare(
+        bench,
+        "pavements",
+        data=bench.images("pavements"),
+        classes=PAVEMENTS,
+        validation_per_class=15,
+    )
 
 
 def drives(bench: Bench) -> Iterator[Result]:

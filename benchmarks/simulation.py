@@ -107,4 +107,12 @@ def tiny(bench: Bench) -> Iterator[Result]:
 
 
 def resnet(bench: Bench) -> Iterator[Result]:
-    yield _compare(bench, 2, model="resnet18", image_size=bench.size(112, 32), rounds=3)
+    yield _compare(
+        bench,
+        2,
+        model="resnet18",
+        image_size=bench.size(112, 32),
+        rounds=3,
+        per_round=8,
+        test_size=100,
+    )
