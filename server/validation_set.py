@@ -28,7 +28,10 @@ class ValidationSet:
         return output(model, self.features(model))
 
     def views(self) -> list[Callable[[Weights], np.ndarray]]:
-        """`logits` in other light and focus. A frozen backbone can learn neither, and gets none."""
+        """`logits` in other light and focus.
+
+        A frozen backbone gets none. There a flipper's push on a threshold can widen a view's gaps.
+        """
         if self._learner.backbone:
             return []
         return [partial(logits, self._learner, samples=each) for each in views(self._images)]

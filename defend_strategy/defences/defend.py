@@ -162,10 +162,11 @@ class DefaultDefence(Defence):
         evidence: dict[str, verdicts.Evidence],
     ) -> dict[str, verdicts.Evidence]:
         """The evidence of each update that faces a strike, after a trial on the other views."""
-        gain = gain_elsewhere(self.setup, model, logits)
+        setup, config = self.setup, self.config
+        gain = gain_elsewhere(setup, model, signals.profile(setup.labels, logits).means, config)
         wholes = {c: tried[c].whole for c, e in evidence.items() if e.status == Status.STRUCK}
         return {
-            client: evidence[client].retried(gain(update, profile), self.config)
+            client: evidence[client].retried(gain(update, profile.means), config)
             for client, (update, profile) in wholes.items()
         }
 

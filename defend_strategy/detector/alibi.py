@@ -9,32 +9,33 @@ from functools import cache
 
 import numpy as np
 
-from defend_strategy.detector.signals import Profile, profile, separations
+from defend_strategy.detector.config import DetectorConfig
+from defend_strategy.detector.signals import class_means, gaps
 from defend_strategy.interface import Setup
 from defend_strategy.weights import Weights
 
 
 def gain_elsewhere(
-    setup: Setup, model: Weights, logits: np.ndarray
-) -> Callable[[Weights, Profile], float]:
-    """A function of an update of `model`, and of its profile on the validation samples.
+    setup: Setup, model: Weights, sent: np.ndarray, config: DetectorConfig
+) -> Callable[[Weights, np.ndarray], float]:
+    """A function of an update and its class means of logits. Those of `model` are `sent`.
 
-    It says how much the update raises the classes' mean separation in the view that suits it best,
-    beyond what it adds on the samples as they are. Gaps would not do: a flipper's push on a
-    threshold widens some of them in some view, along with the spread.
+    It gives the mean share by which the update widens the gaps in the view that suits it best,
+    beyond what it widens them by on the validation samples as they are.
     """
-    pairs = len(setup.classes) * (len(setup.classes) - 1)
+    classes = len(setup.classes)
 
-    def separation(of: Profile) -> float:
-        return float(separations(of).sum()) / pairs
+    def means(view: int, weights: Weights) -> np.ndarray:
+        return class_means(setup.labels, setup.views[view](weights), classes)
 
-    def in_views(weights: Weights) -> np.ndarray:
-        return np.array([separation(profile(setup.labels, view(weights))) for view in setup.views])
+    def widening(before: np.ndarray, after: np.ndarray) -> float:
+        shares = gaps(after - before) / np.maximum(gaps(before), config.min_gap)
+        return float(shares.sum()) / (classes * (classes - 1))
 
-    sent = cache(lambda: (in_views(model), separation(profile(setup.labels, logits))))
+    sent_in = cache(lambda view: means(view, model))
 
-    def gain(update: Weights, plain: Profile) -> float:
-        elsewhere, here = in_views(update) - sent()[0], separation(plain) - sent()[1]
-        return float(max(filter(np.isfinite, elsewhere), default=-np.inf)) - max(here, 0)
+    def gain(update: Weights, plain: np.ndarray) -> float:
+        found = (widening(sent_in(at), means(at, update)) for at in range(len(setup.views)))
+        return max(filter(np.isfinite, found), default=-np.inf) - max(widening(sent, plain), 0)
 
     return gain

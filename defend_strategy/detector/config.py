@@ -32,11 +32,16 @@ class DetectorConfig:
     doubt_share: float = 0.1
     """If more of the fleet keep scoring so on one pair, they are dropped unless they help."""
     loss_margin: float = 0.05
-    """A change in the validation loss of a pair, or in the separation of classes, that is clear."""
+    """A change in the validation loss of a pair's classes that counts as clear."""
     length_bound: float = 3.0
     """An update counts for at most this many reference lengths."""
     memory_turns: int = 4
     """A client's mean score follows about this many of its latest turns."""
+
+    @property
+    def clear_gain(self) -> float:
+        """The share by which an update must widen the gaps in another view to avert a strike."""
+        return 2 * self.doubt_score
 
     @property
     def attack_score(self) -> float:

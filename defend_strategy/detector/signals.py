@@ -163,11 +163,6 @@ def gaps(means: np.ndarray) -> np.ndarray:
     return (margins := _margins(means)) + margins.T
 
 
-def separations(of: Profile) -> np.ndarray:
-    """Each pair's gap, in units of its classes' spread."""
-    return gaps(of.means) / np.sqrt(of.variances + of.variances.T + 1e-6)
-
-
 def _margins(means: np.ndarray) -> np.ndarray:
     return means.diagonal()[:, None] - means
 

@@ -39,7 +39,7 @@ class Evidence:
 
     def retried(self, gain: float, config: DetectorConfig) -> "Evidence":
         """With the update's gain in another view. A clear one rules out a strike."""
-        limit = np.inf if gain > config.loss_margin else self.strike_threshold
+        limit = np.inf if gain > config.clear_gain else self.strike_threshold
         return replace(self, gain_elsewhere=gain, strike_threshold=limit)
 
     def reason(self, classes: Sequence[str]) -> str:
