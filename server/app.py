@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import Context
@@ -51,8 +52,8 @@ def train(grid: Grid, job: Job) -> None:
         progress, started = Progress(numbers), time.monotonic()
         for number in numbers:
             _, decision, _ = next(strategy.rounds(grid, last.model, [number], job.timeout))
-            model = job.validation.centred(decision.model)
-            last = _checkpoint(job, number, model, strategy, calibration)
+            decision = replace(decision, model=job.validation.centred(decision.model))
+            last = _checkpoint(job, number, decision.model, strategy, calibration)
             record = _record(job, decision, last)
             record["seconds"] = round(time.monotonic() - started, 4)
             store.commit(record, last)
