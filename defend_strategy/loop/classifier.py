@@ -63,7 +63,7 @@ class Classifier:
         self.layout = find_layout(model, self._output, self._statistics)
         if not untrained:
             return
-        first = np.array(self._output(model))
+        first = np.asarray(self._output(model)).copy()
         if not np.isfinite(self._by_class(first)).all():
             raise SetupError("logits returned values that are not finite for the initial model")
         if _are_probabilities(first) and (first % 1).any():

@@ -8,8 +8,10 @@ import time
 
 import numpy as np
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from defend_cli.main import main
+from road_task.models import TIMM_NAMES
 from server.store import RunFolder, StoreError
 from testbed import estimate, local_grid
 from testbed.scenario import Scenario
@@ -158,18 +160,28 @@ def test_the_papers_models_have_its_sizes_and_train_a_round(tmp_path, model, meb
     assert all(after[name].dtype == before[name].dtype for name in before)
 
 
-def test_on_real_images_the_attack_hurts_and_both_variants_stop_it(shared_data, tmp_path):
+@pytest.mark.parametrize("pretrained", [False, True])
+def test_on_real_images_the_attack_hurts_and_the_defence_stops_it(
+    shared_data, tmp_path, pretrained
+):
+    hub_file = f"timm/{TIMM_NAMES['resnet18']}", "model.safetensors"
+    if not (weights := try_to_load_from_cache(*hub_file) if pretrained else "random"):
+        pytest.skip("ResNet-18's pretrained weights have not been downloaded")
+
     def run(defense, malicious=0.3):
         settings = SimulationSettings(
             **{"data": shared_data / "rscd", "task": "friction", "train": "head", "image_size": 32},
             **{"samples_per_client": 300, "rounds": 40, "defense": defense, "malicious": malicious},
+            weights=weights,
         )
         summary = simulate(settings, out := tmp_path / f"{defense}-{malicious}")
         last = list(RunFolder(out).rounds())[-10:]
         return summary | {"asr": np.mean([record["test"]["asr"] for record in last])}
 
-    clean, attacked, paper, ours = run("fedavg", 0), *map(run, ["fedavg", "defend-paper", "defend"])
+    clean, attacked, ours = run("fedavg", 0), run("fedavg"), run("defend")
     assert attacked["asr"] > clean["asr"] + 0.15
-    assert max(paper["asr"], ours["asr"]) < clean["asr"] + 0.07
+    assert ours["asr"] < clean["asr"] + 0.07
     assert ours["honest_excluded"] == 0
-    assert ours["attackers_excluded"] > ours["attackers"] / 2
+    if pretrained:  # random features are nearly parallel, and a flip only moves their threshold
+        assert ours["attackers_excluded"] > ours["attackers"] / 2
+        assert run("defend-paper")["asr"] < clean["asr"] + 0.07
