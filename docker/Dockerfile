@@ -27,8 +27,9 @@ RUN --mount=source=docker/wheels,target=/wheels export UV_TORCH_BACKEND=cpu \
     && $list --extra pki -c server.txt -o pki.txt \
     && grep ^torch server.txt >torch.txt
 
+# One mount: beside a mount of its subfolder, Docker 20.10 does not notice that the source changed.
 FROM base AS project
-RUN --mount=target=/source --mount=source=docker/wheels,target=/wheels . /opt/defend/sources.sh \
+RUN --mount=target=/source WHEELS=/source/docker/wheels && . /opt/defend/sources.sh \
     && uv pip install --no-deps --prefix /project/venv /source \
     && cp /source/docker/*.py /project/
 

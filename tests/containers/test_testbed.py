@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import uuid
 
 import pytest
 import yaml
@@ -109,3 +110,14 @@ def test_alerts_use_series_that_exist(stack):
     for metric, label, values in re.findall(r'(defend_\w+)\{\s*(\w+)=~"(.*?)"', text):
         wanted |= {f'{metric}{{{label}="{value}"}}' for value in values.split("|")}
     assert [series for series in wanted if not stack.query(series)] == []
+
+
+def test_a_build_notices_a_change_to_the_source(stack):
+    added, image = ROOT / "pki" / "added_by_a_test.py", f"{PROJECT}-pki"
+    added.write_text(f"print({(word := uuid.uuid4().hex)!r})")
+    try:
+        stack.compose("build", "pki")
+    finally:
+        added.unlink()
+    command = "--rm", "--network=none", "--entrypoint=python", image, "-m", f"pki.{added.stem}"
+    assert run("docker", "run", *command).strip() == word
