@@ -26,6 +26,8 @@ def keep_ray_local() -> None:
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     if not os.environ.get("RAY_ADDRESS"):
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        # At Ray's usual 15, the clients almost stand still beside any other work.
+        os.environ.setdefault("RAY_worker_niceness", "0")
         # Without a token, every local user could run code through Ray's ports.
         os.environ.setdefault("RAY_AUTH_MODE", "token")
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
