@@ -151,11 +151,13 @@ def decisive(signals: Signals, classes: int, config: DetectorConfig) -> np.ndarr
     """Where an update goes far enough to be a flip, and not merely a few wrong labels.
 
     The fewer the classes, the more of a flipper's training the flip is. Of two classes it has one
-    label left, so it must erase half the gap or take the boundary past the source's middle. So can an
-    honest client that holds only the target, and only the neurons then tell the two apart.
+    label left, so it must erase the gap or move the boundary by as much. So can an honest client
+    that holds only the target, and only the neurons then tell the two apart.
     """
-    far = np.maximum(signals.erased, signals.shift) > 1 / classes
-    return far & (signals.neurons > config.min_support * signals.erased) if classes == 2 else far
+    reach = np.maximum(signals.erased, signals.shift)
+    if classes > 2:
+        return reach > 1 / classes
+    return (reach > 1) & (signals.neurons > config.min_support * signals.erased)
 
 
 def gaps(means: np.ndarray) -> np.ndarray:

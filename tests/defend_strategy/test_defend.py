@@ -156,7 +156,9 @@ def test_an_update_that_overshoots_counts_as_far_as_the_limit(beside_honest):
 
 
 @pytest.mark.parametrize(
-    "honest", [(0.4, 0.45, 0.1, 0.3), (1.2, 2, 0.02, 1)], ids=["a few wrong labels", "one class"]
+    "honest",
+    [(0.4, 0.45, 0.1, 0.3), (0.6, 0.9, 0.15, 0.5), (1.2, 2, 0.02, 1)],
+    ids=["a few wrong labels", "hard drives", "one class"],
 )
 def test_of_two_classes_an_honest_client_beside_flippers_earns_no_strike(
     world, monkeypatch, honest
