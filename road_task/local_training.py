@@ -23,7 +23,7 @@ WEIGHT_RATE = 8.0
 BIAS_RATE = 0.16
 """In fine-tuning, the learning rate of the output biases."""
 PIXELS_IN_A_PART = 4 * 224 * 224
-"""Where BatchNorm does not need a batch whole, float32 takes it in parts that fit a CPU's cache."""
+"""Where BatchNorm does not need a batch whole, float32 takes it in parts of this size a thread."""
 
 _IMAGES_ON_DEVICE = 4096
 
@@ -51,7 +51,8 @@ class LocalTraining:
         self._scaler = torch.amp.GradScaler(hardware.device, init_scale=2.0**10, enabled=scaled)
         needs_batch = net.batch_norms and not self._finetune
         in_parts = hardware == ("cpu", "float32") and not needs_batch
-        self._part_size = max(1, PIXELS_IN_A_PART // settings.side**2) if in_parts else None
+        pixels = PIXELS_IN_A_PART * torch.get_num_threads()
+        self._part_size = max(1, pixels // settings.side**2) if in_parts else None
 
     def run(self, samples: Samples, seed: int) -> None:
         """Equation 1: some epochs of SGD on `samples`."""
