@@ -24,7 +24,7 @@ _ALTERATIONS: tuple[Alteration, ...] = (
 
 
 def views(images: Samples) -> list[Samples]:
-    """`images` very dark, dark, bright and blurred. They keep their hashes, so cache nothing of them."""
+    """`images` very dark, dark, bright and blurred. They keep their hashes, so cache none."""
     return [
         replace(images, table=_View(images, alter), rows=np.arange(len(images)))
         for alter in _ALTERATIONS
@@ -37,4 +37,5 @@ class _View:
     alter: Alteration
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.stack([self.alter(Image.fromarray(image)) for image in self.images.read(rows)])
+        altered = (self.alter(Image.fromarray(image)) for image in self.images.read(rows))
+        return np.stack([np.asarray(image) for image in altered])
