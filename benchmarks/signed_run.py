@@ -26,6 +26,8 @@ from server.audit_log import LogReader
 from server.channel import VehicleChannel
 from server.deployed_job import deploy
 from server.job import Job
+from server.release_gate import ReleaseGate
+from server.releases import Releases
 from testbed.local_grid import LocalGrid
 from testbed.scenario import Scenario
 from testbed.settings import FleetSettings
@@ -56,6 +58,7 @@ def write_signed_run(folder: Path, settings: FleetSettings) -> None:
     run = folder / "run", False, settings, data.classes, None, learner, data.validation
     job = Job(*run, VehicleChannel(settings, data.classes), settings.defense)
     deploy(job, pki.trust, campaign, settings.per_round, None)
+    job.parts.append(ReleaseGate(job, lambda _: data.test, "test", Releases(folder / "releases")))
     tags = [subject_of(wallet.pseudonym(time()).certificate).name for wallet in wallets]
     with ThreadPoolExecutor(1) as pool:
         train(LocalGrid(vehicle, tags, pool), job)
