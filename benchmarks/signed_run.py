@@ -66,6 +66,6 @@ def write_signed_run(folder: Path, settings: FleetSettings) -> None:
     heads = [
         sign(server, Head(campaign=campaign, entries=log.chain.entries, sha256=log.chain.sha256))
         for entry in log.news()
-        if entry["kind"] == "round"
+        if entry["kind"] != "verdict"
     ]
     write_heads(folder / "heads.json", heads)
