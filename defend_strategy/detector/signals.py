@@ -151,13 +151,14 @@ def decisive(signals: Signals, classes: int, config: DetectorConfig) -> np.ndarr
     """Where an update goes far enough to be a flip, and not merely a few wrong labels.
 
     The fewer the classes, the more of a flipper's training the flip is. Of two classes it has one
-    label left, so it must erase the gap or move the boundary by as much. So can an honest client
-    that holds only the target, and only the neurons then tell the two apart.
+    label left. So has an honest client with only the target, whose hard samples can cost half the
+    gap. A flipper takes back half of the neurons too, or goes a whole gap with some of them.
     """
     reach = np.maximum(signals.erased, signals.shift)
     if classes > 2:
         return reach > 1 / classes
-    return (reach > 1) & (signals.neurons > config.min_support * signals.erased)
+    supported = signals.neurons > config.min_support * signals.erased
+    return (np.minimum(reach, signals.neurons) > 1 / 2) | ((reach > 1) & supported)
 
 
 def gaps(means: np.ndarray) -> np.ndarray:
