@@ -24,7 +24,7 @@ print(json.dumps([name for name, host, port in json.load(sys.stdin) if answers(h
 @pytest.fixture(scope="module")
 def stack(testbed):
     """The testbed after its last round."""
-    with testbed(rounds=12) as stack:
+    with testbed(rounds=18) as stack:
         stack.until(stack.round, "the first round")
         stack.answered = answering_ports(stack)
         stack.await_end()
