@@ -51,7 +51,7 @@ def train(grid: Grid, job: Job) -> None:
         numbers = range(last.round + 1, job.settings.rounds + 1)
         progress, started = Progress(numbers), time.monotonic()
         for number in numbers:
-            _, decision, _ = next(strategy.rounds(grid, last.model, [number], job.timeout))
+            decision = strategy.play(grid, number, last.model, job.timeout)
             decision = replace(decision, model=job.validation.centred(decision.model))
             last = _checkpoint(job, number, decision.model, strategy, calibration)
             record = _record(job, decision, last)

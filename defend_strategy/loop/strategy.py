@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -287,30 +287,16 @@ class Defend(Strategy):
         self._campaign.load(path)
         return to_record(self._campaign.latest)
 
-    def rounds(
-        self,
-        grid: Grid,
-        model: Weights,
-        numbers: Iterable[int],
-        timeout: float,
-        config: ConfigRecord | None = None,
-    ) -> Iterator[tuple[int, Decision, MetricRecord]]:
-        """The rounds alone, for a server that stores, calibrates and evaluates them itself.
-
-        Yields each round's number, its decision and the accepted clients' metrics.
-        """
-        config = ConfigRecord() if config is None else config
-        for number in numbers:
-            self._campaign.rounds_done = number - 1
-            decision, accepted = self._rounds.play(
-                grid, number, self._prepare(model), config, timeout
-            )
-            self._campaign.rounds_done, model = number, decision.model
-            for client, verdict in decision.verdicts.items():
-                if verdict.status == Status.MISSING:
-                    message = "Client %s is missing from round %d: %s"
-                    logging.getLogger("defend").warning(message, client, number, verdict.reason)
-            yield number, decision, self._train_metrics(accepted) or MetricRecord()
+    def play(self, grid: Grid, number: int, model: Weights, timeout: float) -> Decision:
+        """One round alone, for a server that stores, calibrates and evaluates models itself."""
+        self._campaign.rounds_done = number - 1
+        decision, _ = self._rounds.play(grid, number, self._prepare(model), ConfigRecord(), timeout)
+        self._campaign.rounds_done = number
+        for client, verdict in decision.verdicts.items():
+            if verdict.status == Status.MISSING:
+                message = "Client %s is missing from round %d: %s"
+                logging.getLogger("defend").warning(message, client, number, verdict.reason)
+        return decision
 
     def _train(
         self,
